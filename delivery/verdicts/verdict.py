@@ -1,0 +1,67 @@
+"""What one response, or the lack of one, means."""
+
+from enum import StrEnum
+from typing import Literal
+
+from msgspec import Struct
+
+Unit = Literal["requests", "tokens", "points", "bytes", "concurrent"]
+
+
+class Cause(StrEnum):
+    """Why an attempt ended as it did."""
+
+    ACCEPTED = "accepted"  # 2xx or 304, with no refusal in the body
+    REJECTED = "rejected"  # the request's own fault: a 3xx or most 4xx
+    RATE_LIMITED = "rate_limited"  # refused for now, with no work done
+    QUOTA_SPENT = "quota_spent"  # refused, and waiting will not help
+    UNAUTHORIZED = "unauthorized"  # 401
+    OVERLOADED = "overloaded"  # 529, with no work done
+    SERVER_ERROR = "server_error"  # any other 5xx
+    UNREACHABLE = "unreachable"  # no connection, so nothing was sent
+    FORBIDDEN_ADDRESS = "forbidden_address"  # the address guard said no
+    TIMEOUT = "timeout"  # sent, and not answered in time
+    BROKEN = "broken"  # sent, and the connection broke
+
+
+class Budget(Struct, frozen=True, kw_only=True):
+    """One quota that a response announces."""
+
+    name: str
+    unit: Unit = "requests"
+    limit: float | None = None
+    remaining: float | None = None
+    reset_s: float | None = None
+    window_s: float | None = None
+    # A bucket refills steadily and is full at its reset; a window gives nothing back before it.
+    bucket: bool = False
+    # The reset as the upstream's clock gave it, in epoch seconds, if it gave an instant.
+    reset_at: float | None = None
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """A response judged alone: the method's safety and the wait's ceiling are judged elsewhere."""
+
+    cause: Cause
+    retry: bool
+    wait_s: float | None = None
+    budgets: tuple[Budget, ...] = ()
+    # The refusal concerns one object, so the rest of the lane may go on.
+    about_one_object: bool = False
+    # The response's Date, in epoch seconds. Read only when a budget has `reset_at`.
+    date: float | None = None
+    reason: str = ""
+
+    @property
+    def did_no_work(self) -> bool:
+        """Whether sending the request again cannot repeat its effect."""
+        return self.cause in _NO_WORK
+
+    @property
+    def blames_lane(self) -> bool:
+        """Whether any other request on the lane would probably have failed too."""
+        return self.cause in _LANE_FAULTS
+
+
+_NO_WORK = frozenset({Cause.RATE_LIMITED, Cause.OVERLOADED, Cause.UNREACHABLE})
+_LANE_FAULTS = frozenset(Cause) - {Cause.ACCEPTED, Cause.REJECTED, Cause.RATE_LIMITED}
