@@ -1,0 +1,159 @@
+"""The calls that wait on one lane in one process: first in, first out, and one ask for all."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from itertools import islice
+
+from msgspec import Struct
+
+from delivery.gate.account import Result
+from delivery.gate.link import Link
+from delivery.gate.terms import GateShut, GateUnavailable, Lane, Stage, Ticket
+from delivery.gate.wire import Ask, Offer
+
+MOST_ASKED = 1000
+LONGEST_NAP_S = 1.0  # an operator or another process may open the lane early
+NEWS_S = 0.25  # a known wait this long is worth checking against every deadline again
+
+
+class Waiter(Struct, eq=False):
+    ticket: asyncio.Future[Ticket]
+    size: int
+    deadline: float
+    ceiling_s: float
+
+
+class CallQueue:
+    def __init__(self, link: Link, lane: Lane, on_empty: Callable[["CallQueue"], None]) -> None:
+        self.lane = lane
+        self._link = link
+        self._on_empty = on_empty
+        self._waiters: OrderedDict[Waiter, asyncio.TimerHandle | None] = OrderedDict()
+        self._ask: Ask | None = None  # the one on its way
+        self._nap: asyncio.TimerHandle | None = None
+        self._refusal: Offer | None = None  # the last offer, if it fell short
+        self._opens_at = 0.0
+
+    def join(self, waiter: Waiter, *, at_front: bool) -> None:
+        if shut := self._hopeless(waiter, 0 if at_front else len(self._waiters)):
+            raise shut
+        # Most calls are let through by the first answer, and never need a timer.
+        self._waiters[waiter] = self._deadline_timer(waiter) if self._refusal else None
+        if at_front:
+            self._waiters.move_to_end(waiter, last=False)
+        if self._ask:
+            self._ask.count = min(len(self._waiters), MOST_ASKED)  # in case it has yet to leave
+        elif not self._nap:
+            self.ask()
+
+    def leave(self, waiter: Waiter) -> None:
+        if timer := self._waiters.pop(waiter, None):
+            timer.cancel()
+        if not self._waiters and self._nap:
+            self.ask()
+
+    def ask(self) -> None:
+        """Asks for all who wait, unless an ask is already on its way."""
+        if self._nap:
+            self._nap.cancel()
+            self._nap = None
+        if self._ask:
+            return
+        if not self._waiters:
+            self._on_empty(self)
+            return
+        sizes = [waiter.size for waiter in islice(self._waiters, 16)]
+        count = min(len(self._waiters), MOST_ASKED)
+        self._ask = Ask(count, sum(sizes) // len(sizes), for_calls=True)
+        self._link.ask(self.lane, self._ask, self._hear)
+
+    def _hear(self, result: Result | None) -> None:
+        ask, self._ask = self._ask, None
+        assert ask
+        if result is None:
+            self._go_without_redis()
+        else:
+            self._hand_out(self._link.accounts[self.lane.id].issue(ask, result))
+            if result.offer.ask_again != 0 and self._waiters:
+                self._wait(result)
+                return
+            self._refusal = None
+        self.ask()
+
+    def _next_waiter(self) -> Waiter | None:
+        while self._waiters:
+            waiter, timer = self._waiters.popitem(last=False)
+            if timer:
+                timer.cancel()
+            if not waiter.ticket.done():
+                return waiter
+        return None
+
+    def _hand_out(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            if waiter := self._next_waiter():
+                if self._refusal:
+                    ticket.waited_for = self._refusal.reason
+                waiter.ticket.set_result(ticket)
+            else:
+                self._link.account(self.lane).end(ticket)
+
+    def _go_without_redis(self) -> None:
+        while waiter := self._next_waiter():
+            try:
+                waiter.ticket.set_result(ticket_without_redis(self._link, self.lane))
+            except GateUnavailable as error:
+                waiter.ticket.set_exception(error)
+
+    def _wait(self, result: Result) -> None:
+        offer, before = result.offer, self._refusal
+        self._refusal = offer
+        self._opens_at = result.answered_at + offer.known_wait / 1000
+        if not before or before.reason != offer.reason or offer.known_wait > NEWS_S * 1000:
+            self._review()
+        nap_s = LONGEST_NAP_S if offer.ask_again is None else offer.ask_again / 1000
+        self._nap = asyncio.get_running_loop().call_later(min(nap_s, LONGEST_NAP_S), self.ask)
+        if not self._waiters or self._link.has_news(self.lane):
+            self.ask()
+
+    def _review(self) -> None:
+        """Turns away those who cannot leave in time, and starts the others' deadline timers."""
+        ahead = 0
+        for waiter, timer in list(self._waiters.items()):
+            if shut := self._hopeless(waiter, ahead):
+                self._turn_away(waiter, shut)
+                continue
+            ahead += 1
+            if not timer:
+                self._waiters[waiter] = self._deadline_timer(waiter)
+
+    def _hopeless(self, waiter: Waiter, ahead: int) -> GateShut | None:
+        if not self._refusal:
+            return None
+        now = self._link.now()
+        shut_s = max(self._opens_at - now, 0)
+        wait_s = shut_s + ahead * self._refusal.spacing / 1000
+        if now + wait_s > waiter.deadline or (self._refusal.imposed and shut_s > waiter.ceiling_s):
+            return GateShut(wait_s, self._refusal.reason)
+        return None
+
+    def _deadline_timer(self, waiter: Waiter) -> asyncio.TimerHandle:
+        left_s = waiter.deadline - self._link.now()
+        return asyncio.get_running_loop().call_later(left_s, self._expire, waiter)
+
+    def _expire(self, waiter: Waiter) -> None:
+        reason = self._refusal.reason if self._refusal else "the calls ahead of it"
+        self._turn_away(waiter, GateShut(max(self._opens_at - self._link.now(), 1), reason))
+
+    def _turn_away(self, waiter: Waiter, shut: GateShut) -> None:
+        self.leave(waiter)
+        if not waiter.ticket.done():
+            waiter.ticket.set_exception(shut)
+
+
+def ticket_without_redis(link: Link, lane: Lane) -> Ticket:
+    if lane.rate_limits:
+        raise GateUnavailable("Redis is down, so the route's rate limits cannot be kept.")
+    link.account(lane).hold(1, for_calls=True)
+    return Ticket(lane, is_call=True, stage=Stage.SENT)

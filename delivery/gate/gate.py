@@ -1,0 +1,144 @@
+"""The gate as one process uses it."""
+
+import asyncio
+
+from redis.asyncio import Redis
+
+from delivery.gate.account import Result
+from delivery.gate.calls import CallQueue, Waiter, ticket_without_redis
+from delivery.gate.link import Clock, EventHandler, Link
+from delivery.gate.terms import GateShut, GateUnavailable, Grant, Health, Lane, Stage, Ticket
+from delivery.gate.wire import Ask
+from delivery.verdicts.verdict import Verdict
+
+RENEW_EVERY_S = 2.0  # slots lapse after HOLD_MS in holders.lua
+
+
+class Gate:
+    """One for each process, used from one event loop.
+
+    `clock` replaces both this process's clock and Redis's, for tests and simulations.
+    """
+
+    def __init__(self, redis: Redis, *, on_event: EventHandler, clock: Clock | None = None) -> None:
+        self._link = Link(redis, on_event, clock)
+        self._queues: dict[int, CallQueue] = {}
+
+    async def run(self) -> None:
+        """Renews this process's slots until cancelled."""
+        while True:
+            await asyncio.sleep(RENEW_EVERY_S)
+            for account in self._link.accounts.values():
+                self._link.account(account.lane)
+
+    async def aclose(self) -> None:
+        """Sends the last reports and gives every slot back."""
+        for account in self._link.accounts.values():
+            self._link.account(account.lane).surrender()
+        await self._link.close()
+
+    async def admit_call(
+        self, lane: Lane, size: int, *, deadline: float, ceiling_s: float
+    ) -> Ticket:
+        """Returns when the call may leave. Raises GateShut as soon as it is sure to be too late."""
+        had_turn = False
+        while not self._link.is_down:
+            waiter = Waiter(asyncio.get_running_loop().create_future(), size, deadline, ceiling_s)
+            ticket = await self._queue_up(lane, waiter, at_front=had_turn)
+            if await self.await_turn(ticket):
+                return ticket
+            if self._link.now() > deadline:
+                raise GateShut(1, ticket.waited_for or "the route's rate limit")
+            had_turn = True
+        return ticket_without_redis(self._link, lane)
+
+    async def ask_jobs(self, lane: Lane, count: int, size: int) -> Grant:
+        """Books send times for up to `count` jobs, whose bodies average `size` bytes."""
+        result, tickets = await self._consult(lane, Ask(count, size))
+        ask_again = result.offer.ask_again
+        return Grant(tickets, None if ask_again is None else ask_again / 1000, result.offer.reason)
+
+    async def await_turn(self, ticket: Ticket) -> bool:
+        """Sleeps until the ticket's send time. If it may no longer go, releases it: False."""
+        try:
+            wait_s = ticket.send_at - self._link.now()
+            if wait_s <= 0 or await self._is_open_after(wait_s, ticket):
+                if ticket.stage is Stage.BOOKED and self._link.now() <= ticket.stale_at:
+                    ticket.stage = Stage.SENT
+        finally:
+            if ticket.stage is Stage.BOOKED:
+                self.release(ticket)
+        return ticket.stage is Stage.SENT
+
+    def report(self, ticket: Ticket, verdict: Verdict) -> None:
+        """Tells the gate how the request fared. Its slot stays held until `release`."""
+        if ticket.stage is Stage.SENT or ticket.stage is Stage.BOOKED:
+            self._link.account(ticket.lane).record(ticket, verdict)
+            self._nudge_calls(ticket.lane)
+
+    def release(self, ticket: Ticket) -> None:
+        if ticket.stage is not Stage.ENDED:
+            self._link.account(ticket.lane).end(ticket)
+            self._nudge_calls(ticket.lane)
+
+    async def health(self, lane: Lane) -> Health:
+        result, _ = await self._consult(lane, Ask(0, 0))
+        return Health(result.answer.failures, result.answer.breaker_open)
+
+    async def _queue_up(self, lane: Lane, waiter: Waiter, *, at_front: bool) -> Ticket:
+        queue = self._queues.get(lane.id)
+        if queue is None:
+            queue = self._queues[lane.id] = CallQueue(self._link, lane, self._drop_queue)
+        queue.lane = lane
+        queue.join(waiter, at_front=at_front)
+        try:
+            return await waiter.ticket
+        except asyncio.CancelledError:
+            queue.leave(waiter)
+            if not waiter.ticket.cancelled() and not waiter.ticket.exception():
+                self.release(waiter.ticket.result())
+            raise
+
+    def _drop_queue(self, queue: CallQueue) -> None:
+        if self._queues.get(queue.lane.id) is queue:
+            del self._queues[queue.lane.id]
+
+    def _nudge_calls(self, lane: Lane) -> None:
+        if queue := self._queues.get(lane.id):
+            queue.ask()
+
+    async def _is_open_after(self, wait_s: float, ticket: Ticket) -> bool:
+        await asyncio.sleep(wait_s)
+        try:
+            result, _ = await self._consult(ticket.lane, Ask(0, 0))
+        except GateUnavailable:
+            return True  # it was booked while Redis was up
+        return not result.answer.paused
+
+    async def _consult(self, lane: Lane, ask: Ask) -> tuple[Result, list[Ticket]]:
+        if self._link.is_down:
+            raise GateUnavailable("Redis is down.")
+        heard: asyncio.Future[Result | None] = asyncio.get_running_loop().create_future()
+        tickets: list[Ticket] = []
+
+        def hear(result: Result | None) -> None:
+            if result:
+                tickets.extend(self._link.accounts[lane.id].issue(ask, result))
+            if heard.cancelled():
+                self._release_all(tickets)
+            else:
+                heard.set_result(result)
+
+        self._link.ask(lane, ask, hear)
+        try:
+            result = await heard
+        except asyncio.CancelledError:
+            self._release_all(tickets)
+            raise
+        if result is None:
+            raise GateUnavailable("Redis is down.")
+        return result, tickets
+
+    def _release_all(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            self.release(ticket)

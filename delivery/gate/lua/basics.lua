@@ -1,0 +1,27 @@
+-- The parts in this folder are joined into one script, in the order that wire.py gives.
+-- Every time and duration is in milliseconds.
+
+local min, max, floor, ceil, huge = math.min, math.max, math.floor, math.ceil, math.huge
+local SECOND, MINUTE, HOUR, DAY = 1000, 60000, 3600000, 86400000
+local NONE = {}
+
+local command, process = ARGV[1], ARGV[3]
+math.randomseed(tonumber(ARGV[4]))
+
+local now = tonumber(ARGV[5])
+if not now then
+  local time = redis.call('TIME')
+  now = time[1] * 1000 + time[2] / 1000
+end
+
+local function clamp(value, low, high)
+  return max(low, min(value, high))
+end
+
+-- Events raised by the lane in hand.
+local events
+
+local function announce(name, details)
+  events = events or {}
+  events[#events + 1] = { name = name, details = details }
+end

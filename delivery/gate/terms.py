@@ -1,0 +1,65 @@
+"""The words in which the gate and its users talk."""
+
+import math
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from routes_app.limits import RateLimit
+
+
+class Lane(Struct, frozen=True):
+    """A route and one partition of its traffic, with the route's settings as they are now."""
+
+    route_id: int
+    id: int
+    rate_limits: tuple[RateLimit, ...]
+    max_concurrency: int | None  # None: no cap for calls, 100 for jobs
+    pause_ceiling_s: float  # after this much of a named wait, one request tries
+
+
+class Stage(Enum):
+    BOOKED = auto()
+    SENT = auto()
+    ANSWERED = auto()  # the reply's head has come; its body may still hold a slot
+    ENDED = auto()
+
+
+class Ticket(Struct, eq=False, gc=False):
+    """Leave to send one request."""
+
+    lane: Lane
+    waited_for: str = ""  # in plain words; empty if nothing held it
+    is_call: bool = False
+    size: int = 0
+    send_at: float = 0.0  # on this process's clock
+    stale_at: float = math.inf  # any later, and sending could break a configured limit
+    booked_ms: float = 0.0  # the send time on Redis's clock
+    serial: int = 0  # its place among the lane's sends; 0 if Redis never knew of it
+    bytes_through: int = 0  # the lane's bytes sent, up to and with this one
+    stage: Stage = Stage.BOOKED
+
+
+class Grant(Struct):
+    tickets: list[Ticket]
+    # 0 if all was given. None if only this process's own tickets in flight hold it back.
+    ask_again_s: float | None
+    reason: str
+
+
+class Health(Struct, frozen=True):
+    failures: int  # lane faults in a row
+    breaker_open: bool
+
+
+class GateShut(Exception):
+    """The call cannot leave within its ceiling or its deadline."""
+
+    def __init__(self, retry_after_s: float, reason: str) -> None:
+        super().__init__(reason)
+        self.retry_after_s = retry_after_s
+        self.reason = reason
+
+
+class GateUnavailable(Exception):
+    """Redis does not answer."""
