@@ -40,6 +40,7 @@ SECRETS: list[str] = [secret.strip() for secret in _env.list("SECRET", []) if se
 SECRET_FILE: Path = DATA_DIR / "secret"
 SESSION_SECRET_FILE: Path = DATA_DIR / "session-secret"
 API_KEY_FILE: Path = DATA_DIR / "api-key"
+ADMIN_PASSWORD_FILE: Path = DATA_DIR / "admin-password"
 
 PUBLIC_URL: str = (_env.str("PUBLIC_URL", "", validate=_url("https", "http")) or "").rstrip("/")
 CA_FILE: str = _env.str("CA_FILE", "")

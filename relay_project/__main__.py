@@ -1,0 +1,3 @@
+from relay_project.cli import main
+
+main(prog_name="relay")

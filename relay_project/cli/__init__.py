@@ -1,0 +1,26 @@
+"""The `relay` command. To start fast, each command imports what it needs only when it is run."""
+
+import click
+
+from relay_project.cli import data, processes
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="relay-gate")
+def main() -> None:
+    """Paces, retries and queues calls to rate-limited APIs. Start with `relay up`."""
+
+
+for _command in (
+    processes.up,
+    processes.web,
+    processes.worker,
+    processes.serve,
+    processes.demo_upstream,
+    data.migrate,
+    data.check,
+    data.rotate_secret,
+    data.backup,
+    data.restore,
+):
+    main.add_command(_command)
