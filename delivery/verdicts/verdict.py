@@ -1,10 +1,13 @@
 """What one response, or the lack of one, means."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct
 
+# As they came off the wire, in any letter case.
+Headers = Sequence[tuple[bytes, bytes]]
 Unit = Literal["requests", "tokens", "points", "bytes", "concurrent"]
 
 
@@ -37,6 +40,8 @@ class Budget(Struct, frozen=True, kw_only=True):
     bucket: bool = False
     # The reset as the upstream's clock gave it, in epoch seconds, if it gave an instant.
     reset_at: float | None = None
+    # Running out of it gets no request refused, so it is shown and must hold nothing back.
+    advisory: bool = False
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -45,6 +50,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     cause: Cause
     retry: bool
     wait_s: float | None = None
+    # The least wait that the provider's docs prescribe, when the response names none.
+    advised_wait_s: float | None = None
     budgets: tuple[Budget, ...] = ()
     # The refusal concerns one object, so the rest of the lane may go on.
     about_one_object: bool = False

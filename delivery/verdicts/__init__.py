@@ -1,0 +1,27 @@
+"""Reads a response: whether to retry, how long to wait, and the budgets that it announces.
+
+Pure: no I/O, no clock, and no import from the rest of Relay. docs/dialects.md lists the dialects.
+"""
+
+from delivery.verdicts.compression import decompress
+from delivery.verdicts.curl import parse_curl_output
+from delivery.verdicts.explanation import explain
+from delivery.verdicts.headers import rate_limit_headers
+from delivery.verdicts.judgement import INSPECT_BYTES, judge, needs_body
+from delivery.verdicts.values import parse_instant
+from delivery.verdicts.verdict import Budget, Cause, Headers, Verdict
+
+__all__ = [
+    "INSPECT_BYTES",
+    "Budget",
+    "Cause",
+    "Headers",
+    "Verdict",
+    "decompress",
+    "explain",
+    "judge",
+    "needs_body",
+    "parse_curl_output",
+    "parse_instant",
+    "rate_limit_headers",
+]
