@@ -21,7 +21,7 @@ PRESETS = {
         ("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"),
         ("credential", "target:azure-deployment"),
     ),
-    "anthropic": Preset(("api.anthropic.com",), ("credential", "json:model")),
+    "anthropic": Preset(("api.anthropic.com",), ("credential", "json:model", "target:counting")),
     "gemini": Preset(("generativelanguage.googleapis.com",), ("credential", "target:gemini-model")),
     "github": Preset(("api.github.com",), ("credential", "target:github-resource")),
     "slack": Preset(("slack.com", "slack-gov.com"), ("credential", "target:slack-method")),
