@@ -6,7 +6,7 @@ from pathlib import Path
 from secrets import token_urlsafe
 from urllib.parse import quote
 
-from environs import Env, EnvValidationError, validate
+from environs import Env, EnvValidationError, ValidationError, validate
 from platformdirs import user_data_path
 
 # Compose files and systemd units pass a variable that nobody filled in as a blank one.
@@ -19,6 +19,11 @@ for _name in [name for name in os.environ if name.startswith("RELAY_")]:
 def _url(*schemes: str) -> validate.Regexp:
     starts = " or ".join(f"{scheme}://" for scheme in schemes)
     return validate.Regexp(f"({'|'.join(schemes)})://", error=f"Must start with {starts}.")
+
+
+def _existing_file(path: str) -> None:
+    if not os.path.isfile(path):
+        raise ValidationError(f"There is no file {path}.")
 
 
 _env = Env(prefix="RELAY_", eager=False)
@@ -43,7 +48,7 @@ API_KEY_FILE: Path = DATA_DIR / "api-key"
 ADMIN_PASSWORD_FILE: Path = DATA_DIR / "admin-password"
 
 PUBLIC_URL: str = (_env.str("PUBLIC_URL", "", validate=_url("https", "http")) or "").rstrip("/")
-CA_FILE: str = _env.str("CA_FILE", "")
+CA_FILE: str = _env.str("CA_FILE", "", validate=_existing_file)
 MAX_BODY_BYTES: int = _env.int("MAX_BODY_BYTES", 10 * 2**20, validate=_positive)
 MAX_HELD_BYTES: int = _env.int("MAX_HELD_BYTES", 256 * 2**20, validate=_positive)
 MAX_REQUESTS: int = _env.int("MAX_REQUESTS", 16_000, validate=_positive)

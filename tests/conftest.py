@@ -60,7 +60,6 @@ def django_db_setup(database_url, redis_url, django_db_blocker):
     with django_db_blocker.unblock():
         call_command("migrate", verbosity=0)
         keyring.ensure_keys()
-        keyring.load()
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,10 @@ PRIVATE_SERVER_PATIENCE_S = 600
 
 def load_django() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "relay_project.settings")
-    django.setup()
+    try:
+        django.setup()
+    except psycopg.ProgrammingError:
+        raise reach.malformed("RELAY_DATABASE_URL") from None
 
 
 def reach_servers(wait_for_private: bool = False) -> None:
@@ -89,7 +92,6 @@ def _ensure_secrets() -> None:
     if not (config.SECRETS or config.SECRET_FILE.exists() or EncryptionKey.objects.exists()):
         keyring.write_secrets([keyring.new_secret()])
     keyring.ensure_keys()
-    keyring.load()
 
 
 @transaction.atomic

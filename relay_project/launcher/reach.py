@@ -22,7 +22,7 @@ def database(url: str, patience_s: float = 0) -> None:
     except psycopg.OperationalError as error:
         raise _unreachable("PostgreSQL", "RELAY_DATABASE_URL", error) from None
     except psycopg.ProgrammingError:
-        raise _malformed("RELAY_DATABASE_URL") from None
+        raise malformed("RELAY_DATABASE_URL") from None
 
 
 def broker(url: str, patience_s: float = 0) -> None:
@@ -35,7 +35,7 @@ def broker(url: str, patience_s: float = 0) -> None:
     except redis.RedisError as error:
         raise _unreachable("Redis", "RELAY_REDIS_URL", error) from None
     except (ValueError, TypeError):
-        raise _malformed("RELAY_REDIS_URL") from None
+        raise malformed("RELAY_REDIS_URL") from None
 
 
 def _keep_trying(attempt: Callable[[], None], failure: type[Exception], patience_s: float) -> None:
@@ -56,7 +56,7 @@ def _unreachable(server: str, setting: str, error: Exception) -> LaunchError:
     )
 
 
-def _malformed(setting: str) -> LaunchError:
+def malformed(setting: str) -> LaunchError:
     # The parser's own complaint would quote the URL, password included.
     return LaunchError(
         f"{setting} is not a valid URL. Check its options, and percent-encode its password."

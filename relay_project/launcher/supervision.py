@@ -64,6 +64,7 @@ class Supervisor(supervisord.Supervisor):  # type: ignore[misc]
         options.loglevel = loggers.LevelsByName.INFO
         options.minfds = 0
         options.serverurl = None
+        options.test = False
         options.poller = _Poller(options, self._turn_s)
         super().__init__(options)
         self.children: list[Child] = []

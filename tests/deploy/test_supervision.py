@@ -1,0 +1,58 @@
+"""The supervisor by itself, with small programs as its children."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+
+SUPERVISE = """
+import sys
+from relay_project.launcher import roles
+from relay_project.launcher.program import Program
+
+def steps():
+    codes = enumerate(sys.argv[1:])
+    supervisor.start(*(Program(f"p{n}", [sys.executable, "-uc", c], drains=True) for n, c in codes))
+    yield
+
+supervisor = roles._supervisor()
+supervisor.supervise(steps())
+"""
+
+
+def supervise(*programs, **options):
+    argv = [sys.executable, "-c", SUPERVISE, *programs]
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, **options)
+
+
+def test_long_lines_of_several_children_stay_whole():
+    program = "for _ in range(20): print('{\"text\": \"%s\"}' % ('é' * 100_000))\ninput()"
+    with supervise(program, program, program) as process:
+        lines = [process.stdout.readline() for _ in range(60)]
+        process.terminate()
+    assert [json.loads(line) for line in lines] == [{"text": "é" * 100_000}] * 60
+
+
+def test_a_second_ctrl_c_cuts_the_drain_short():
+    program = "import signal; signal.signal(15, lambda *_: print('draining')); print('up'); input()"
+    with supervise(program) as process:
+        messages = (json.loads(line)["message"] for line in process.stdout)
+        assert next(messages) == "up"
+        process.send_signal(signal.SIGINT)
+        assert "draining" in messages
+        process.send_signal(signal.SIGINT)
+        assert process.wait(20) == 0
+
+
+def test_children_may_hold_many_sockets():
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+
+    def lower_the_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
+
+    program = "from resource import *; print(getrlimit(RLIMIT_NOFILE)[0]); input()"
+    with supervise(program, preexec_fn=lower_the_limit) as process:
+        line = process.stdout.readline()
+        process.terminate()
+    assert int(json.loads(line)["message"]) >= min(hard, 20_000)
