@@ -21,7 +21,7 @@ def explain(
     return {
         "retry": verdict.retry,
         "wait_s": _plain(verdict.wait_s),
-        "budgets": [_described(budget) for budget in verdict.budgets],
+        "budgets": [_described(budget) for budget in verdict.budgets + verdict.advisory_budgets],
         "reason": _reason(verdict),
     }
 

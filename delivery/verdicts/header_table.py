@@ -56,8 +56,9 @@ BUDGET_HEADERS = (
     ),
     # Linear
     Row(f"x-ratelimit-(?P<name>requests|complexity)-{_TRIO}", "{name}", refill=Refill.BUCKET),
-    # CircleCI, and any other name on either side of the field
-    Row(f"(x-)?ratelimit-{_TRIO}-(?P<name>.+)", "{name}"),
+    # CircleCI, and any other name on either side of the field. "ms" is a unit, and names nothing.
+    Row("(x-)?ratelimit-reset-(at|in|time|seconds)", field="resettime"),
+    Row(f"(x-)?ratelimit-{_TRIO}-(?P<name>(?!(.+-)?(ms|milli.*)$).+)", "{name}"),
     Row(f"(x-)?ratelimit-(?P<name>.+)-{_TRIO}", "{name}"),
     # Shopify REST
     Row("x-shopify-shop-api-call-limit", field="used-of-limit", refill=Refill.BUCKET),

@@ -119,6 +119,8 @@ def _as_instructed(verdict: Verdict, fields: Fields) -> Verdict:
 def _with_times(
     verdict: Verdict, wait_s: float | None, budgets: list[Budget], clock: Clock
 ) -> Verdict:
+    if advisory := [budget for budget in budgets if budget.advisory]:
+        budgets = [budget for budget in budgets if not budget.advisory]
     # A limit of 0 is no quota (Okta's mark of too many requests at once), but its reset is a hint.
     quotas = [budget for budget in budgets if budget.limit != 0]
     if wait_s is None:
@@ -128,6 +130,7 @@ def _with_times(
         wait_s=wait_s,
         advised_wait_s=verdict.advised_wait_s if wait_s is None else None,
         budgets=tuple(quotas),
+        advisory_budgets=tuple(advisory),
         date=clock.date,
     )
 
@@ -149,4 +152,4 @@ def _latest_reset(budgets: list[Budget]) -> float | None:
 
 
 def _is_spent(budget: Budget) -> bool:
-    return budget.remaining is not None and budget.remaining < 1 and not budget.advisory
+    return budget.remaining is not None and budget.remaining < 1

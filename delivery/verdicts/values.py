@@ -22,7 +22,7 @@ _UNIT_S = {
     **dict.fromkeys((b"us", "µs".encode()), 1e-6),
     b"ns": 1e-9,
 }
-_UNITS = b"|".join(sorted(_UNIT_S, key=len, reverse=True))
+_UNITS = b"|".join(_UNIT_S)
 _SPAN = re.compile(rb"(\d{1,12}(?:\.\d{1,12})?) ?(%s)(?![a-z])" % _UNITS)
 # Go's "6m0.5s", or "1 minute and 5 seconds".
 DURATION = re.compile(rb"%s(?:,? ?(?:and )?%s){0,4}" % (_SPAN.pattern, _SPAN.pattern))
@@ -46,7 +46,7 @@ def amount(value: object) -> float | None:
     """A decoded JSON value, if it is a number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
         return None
-    return float(min(value, LARGEST_COUNT))
+    return abs(float(min(value, LARGEST_COUNT)))  # -0.0 passes the check above
 
 
 def delay(seconds: float) -> float:

@@ -40,7 +40,7 @@ class Budget(Struct, frozen=True, kw_only=True):
     bucket: bool = False
     # The reset as the upstream's clock gave it, in epoch seconds, if it gave an instant.
     reset_at: float | None = None
-    # Running out of it gets no request refused, so it is shown and must hold nothing back.
+    # Running out of it gets no request refused.
     advisory: bool = False
 
 
@@ -53,6 +53,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     # The least wait that the provider's docs prescribe, when the response names none.
     advised_wait_s: float | None = None
     budgets: tuple[Budget, ...] = ()
+    # Kept apart from `budgets`, so that nothing paces by them.
+    advisory_budgets: tuple[Budget, ...] = ()
     # The refusal concerns one object, so the rest of the lane may go on.
     about_one_object: bool = False
     # The response's Date, in epoch seconds. Read only when a budget has `reset_at`.

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from delivery.verdicts import explain, parse_curl_output
+from tests.verdicts.support import NOW
 
-NOW = 1798761600.0
 CASES = json.loads(Path(__file__).with_name("signal_cases.json").read_text())["cases"]
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
