@@ -1,0 +1,1 @@
+"""What operators configure: routes, API keys and idempotency keys."""

@@ -1,4 +1,4 @@
-"""A rate limit that an operator configured."""
+"""A route's limits, in the plain form that the gate and the retry decision read."""
 
 from typing import Literal
 
@@ -10,3 +10,16 @@ class RateLimit(Struct, frozen=True):
     window_ms: int
     burst: int | None = None
     per: Literal["route", "partition"] = "route"
+
+
+class RetryPolicy(Struct, frozen=True, kw_only=True):
+    max_attempts: int
+    linear: bool = False
+    base_backoff_s: float
+    max_backoff_s: float
+    # The longest that Relay waits because an upstream said so.
+    ceiling_s: float
+
+
+CALL_DEFAULTS = RetryPolicy(max_attempts=5, base_backoff_s=0.1, max_backoff_s=10, ceiling_s=30)
+JOB_DEFAULTS = RetryPolicy(max_attempts=10, base_backoff_s=5, max_backoff_s=900, ceiling_s=900)

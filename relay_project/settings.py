@@ -1,0 +1,142 @@
+"""Django's settings. Operators set the variables in `config` instead of editing these."""
+
+import django_stubs_ext
+from psycopg.conninfo import conninfo_to_dict
+
+from relay_project import config
+
+django_stubs_ext.monkeypatch()
+
+RELAY_REDIS_URL = config.redis_url()
+RELAY_SECRETS = config.SECRETS
+RELAY_SECRET_FILE = config.SECRET_FILE
+RELAY_PUBLIC_URL = config.PUBLIC_URL
+RELAY_CA_FILE = config.CA_FILE
+RELAY_MAX_BODY_BYTES = config.MAX_BODY_BYTES
+RELAY_MAX_HELD_BYTES = config.MAX_HELD_BYTES
+RELAY_MAX_REQUESTS = config.MAX_REQUESTS
+RELAY_KEEP_DELIVERED_DAYS = config.KEEP_DELIVERED_DAYS
+RELAY_KEEP_FAILED_DAYS = config.KEEP_FAILED_DAYS
+
+SECRET_KEY = config.session_secret()
+# Nothing that Relay sends to one caller is built from another's Host header.
+ALLOWED_HOSTS = ["*"]
+ROOT_URLCONF = "relay_project.urls"
+USE_I18N = False
+TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+INSTALLED_APPS = [
+    "routes_app",
+    "delivery",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.messages",
+    "django.contrib.staticfiles",
+    "rest_framework",
+]
+
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+
+_database = {
+    "connect_timeout": "3",
+    "tcp_user_timeout": "10000",
+    "keepalives_idle": "10",
+    **conninfo_to_dict(config.database_url()),
+}
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": _database.pop("dbname", None) or _database.get("user", "postgres"),
+        "OPTIONS": {
+            **_database,
+            "pool": {"min_size": 1, "max_size": 8, "timeout": 3, "reconnect_timeout": 1},
+        },
+    }
+}
+
+# Static files are served from the installed apps, so there is no collectstatic step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+# The prefix lets `delivery.request` keep these cookies from going upstream.
+SESSION_COOKIE_NAME = "relay_admin_session"
+CSRF_COOKIE_NAME = "relay_admin_csrf"
+LOGIN_URL = "admin:login"
+
+if config.PUBLIC_URL:
+    CSRF_TRUSTED_ORIGINS = [config.PUBLIC_URL]
+if config.PUBLIC_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = True
+    SECURE_REDIRECT_EXEMPT = [r"^api/", r"^metrics$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["routes_app.api.access.KeyAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["routes_app.api.access.HasScope"],
+    "DEFAULT_PARSER_CLASSES": ["routes_app.api.parsing.AnyJSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "routes_app.api.parsing.AlwaysJSON",
+    "EXCEPTION_HANDLER": "routes_app.api.errors.as_problem_response",
+    "UNAUTHENTICATED_USER": None,
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "json": {
+            "()": "pythonjsonlogger.json.JsonFormatter",
+            "format": "%(levelname)s %(name)s %(message)s",
+            "rename_fields": {"levelname": "level", "name": "logger"},
+            "timestamp": "time",
+        }
+    },
+    "handlers": {
+        "stdout": {
+            "class": "logging.StreamHandler",
+            "formatter": "json",
+            "stream": "ext://sys.stdout",
+        }
+    },
+    "root": {"handlers": ["stdout"], "level": "WARNING"},
+    "loggers": {
+        "delivery": {"level": "INFO"},
+        "routes_app": {"level": "INFO"},
+        "django": {"handlers": [], "level": "WARNING"},
+        # Its warnings quote the path of every 4xx, and a path may be a webhook's secret.
+        "django.request": {"level": "ERROR"},
+        # It warns several times a second through an outage that Relay reports itself.
+        "psycopg.pool": {"level": "ERROR"},
+    },
+}
+
+# Imported for its effect: whichever process loads these settings wakes workers through this app.
+import relay_project.celery  # noqa: E402, F401

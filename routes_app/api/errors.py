@@ -1,0 +1,57 @@
+"""Whatever goes wrong in a Django view of the API, answered as a problem."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import redis
+from django.core import exceptions as django_errors
+from django.db import IntegrityError, InterfaceError, OperationalError
+from django.http import Http404, HttpResponse
+from rest_framework import exceptions
+from rest_framework.serializers import as_serializer_error
+
+from routes_app import problems
+from routes_app.problems import Problem
+
+
+def problem_response(problem: Problem) -> HttpResponse:
+    return HttpResponse(problem.body, status=problem.status, headers=problem.headers)
+
+
+def as_problem_response(error: Exception, context: Any) -> HttpResponse | None:
+    problem = _as_problem(error)
+    return problem_response(problem) if problem else None
+
+
+def _as_problem(error: Exception) -> Problem | None:
+    match error:
+        case Problem():
+            return error
+        case exceptions.ValidationError() | django_errors.ValidationError():
+            errors = as_serializer_error(error)
+            return Problem(400, "invalid_request", " ".join(_sentences(errors)), errors=errors)
+        case exceptions.APIException():
+            return Problem(error.status_code, error.default_code, str(error.detail))
+        case Http404():
+            return Problem(404, "not_found", str(error))
+        case django_errors.SuspiciousOperation():
+            return problems.invalid(str(error))
+        case IntegrityError():
+            return Problem(409, "conflict", "Another request changed the same thing. Try again.")
+        case OperationalError() | InterfaceError():
+            return problems.database_unavailable()
+        case redis.RedisError():
+            return problems.redis_unavailable()
+    return None
+
+
+def _sentences(errors: Any, field: str = "") -> Iterator[str]:
+    if isinstance(errors, dict):
+        for name, inner in errors.items():
+            general = name in ("non_field_errors", "__all__")
+            yield from _sentences(inner, field if general else f"{field}.{name}".lstrip("."))
+    elif isinstance(errors, list):
+        for inner in errors:
+            yield from _sentences(inner, field)
+    else:
+        yield f"{field}: {errors}" if field else str(errors)

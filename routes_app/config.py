@@ -1,0 +1,112 @@
+"""Routes and keys as the paths of calls and jobs read them: immutable, with defaults filled in."""
+
+import msgspec
+from msgspec import Struct
+
+from routes_app.destination import Destination
+from routes_app.headers import on_the_wire
+from routes_app.limits import CALL_DEFAULTS, JOB_DEFAULTS, RateLimit, RetryPolicy
+from routes_app.models import ApiKey, Route
+from routes_app.problems import Problem
+from routes_app.validation import signing_key
+
+_LEAST_TOTAL_TIMEOUT_MS = 120_000
+
+
+class RouteConfig(Struct, frozen=True, kw_only=True):
+    id: int
+    name: str
+    alias: str
+    destination: Destination
+    takes_calls: bool
+    paused: bool
+    call_policy: RetryPolicy
+    job_policy: RetryPolicy
+    timeout_s: float
+    total_timeout_s: float
+    retry_window_s: float
+    retry_non_idempotent: bool
+    retry_refused: bool
+    rate_limits: tuple[RateLimit, ...]
+    max_concurrency: int | None
+    provider: str
+    partition_by: tuple[str, ...] | None
+    # By lower-case name: the header as it is sent.
+    headers: dict[str, tuple[str, str]]
+    signing_key: bytes | None
+    allow_private_network: bool
+
+    def __repr__(self) -> str:
+        return f"<route {self.name}>"  # the rest is secret
+
+
+class Caller(Struct, frozen=True):
+    """Whoever holds one API key."""
+
+    id: int
+    scope: str
+    # Empty for a key that may use every route.
+    routes: frozenset[str]
+
+    def may_use(self, route_name: str) -> bool:
+        return not self.routes or route_name in self.routes
+
+    def require_scope(self, *scopes: str) -> None:
+        if self.scope not in scopes:
+            detail = f"This needs a key of scope {' or '.join(scopes)}, not {self.scope}."
+            raise Problem(403, "forbidden", detail)
+
+    def require_route(self, route_name: str) -> None:
+        if not self.may_use(route_name):
+            detail = "This key is held to other routes. Use a key that includes this one."
+            raise Problem(403, "forbidden", detail)
+
+    def require_all_routes(self) -> None:
+        if self.routes:
+            raise Problem(403, "forbidden", "This needs a key that is not held to named routes.")
+
+
+def caller_of(key: ApiKey) -> Caller:
+    return Caller(key.id, key.scope, frozenset(key.routes))
+
+
+def config_of(route: Route) -> RouteConfig:
+    destination = route.destination
+    headers = {name.lower(): (name, on_the_wire(text)) for name, text in route.headers.items()}
+    if destination.authorization:
+        headers.setdefault("authorization", ("Authorization", destination.authorization))
+    total_ms = route.total_timeout_ms or max(2 * route.timeout_ms, _LEAST_TOTAL_TIMEOUT_MS)
+    return RouteConfig(
+        id=route.id,
+        name=route.name,
+        alias=route.alias,
+        destination=destination,
+        takes_calls=route.mode == "sync",
+        paused=route.paused,
+        call_policy=_policy(route, CALL_DEFAULTS),
+        job_policy=_policy(route, JOB_DEFAULTS),
+        timeout_s=route.timeout_ms / 1000,
+        total_timeout_s=total_ms / 1000,
+        retry_window_s=route.retry_window_ms / 1000,
+        retry_non_idempotent=route.retry_non_idempotent,
+        retry_refused=route.retry_refused,
+        rate_limits=msgspec.convert(route.rate_limits, tuple[RateLimit, ...]),
+        max_concurrency=route.max_concurrency,
+        provider=route.effective_provider,
+        partition_by=None if route.partition_by is None else tuple(route.partition_by),
+        headers=headers,
+        signing_key=signing_key(route.signing_secret) if route.signing_secret else None,
+        allow_private_network=route.reaches_private_network,
+    )
+
+
+def _policy(route: Route, default: RetryPolicy) -> RetryPolicy:
+    base_s = route.base_backoff_ms / 1000 if route.base_backoff_ms else default.base_backoff_s
+    max_s = route.max_backoff_ms / 1000 if route.max_backoff_ms else None
+    return RetryPolicy(
+        max_attempts=route.max_attempts or default.max_attempts,
+        linear=route.retry_backoff_strategy == "linear",
+        base_backoff_s=base_s,
+        max_backoff_s=max_s or max(default.max_backoff_s, base_s),
+        ceiling_s=max(default.ceiling_s, max_s or 0),
+    )

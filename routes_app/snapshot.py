@@ -1,0 +1,119 @@
+"""Every route and API key, held in memory, so that no request waits for a query to find them."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+from django.db import connection
+from django.db.models import CharField
+from django.db.models.expressions import RawSQL
+
+from routes_app import keyring
+from routes_app.config import Caller, RouteConfig, caller_of, config_of
+from routes_app.models import ApiKey, Route
+
+log = logging.getLogger(__name__)
+
+_CHANNEL = "relay_configuration"
+_POLL_S = 1.0
+# A row's xmin changes whenever it is written, by whatever means.
+_VERSIONS = """
+    SELECT (SELECT md5(string_agg(id || ':' || xmin, ',')) FROM routes_app_apikey),
+           (SELECT md5(string_agg(id || ':' || xmin, ',')) FROM routes_app_encryptionkey),
+           (SELECT md5(string_agg(id || ':' || xmin, ',')) FROM routes_app_route)
+"""
+
+
+class Snapshot:
+    """Each table is replaced whole, so readers on other threads need no lock."""
+
+    def __init__(self) -> None:
+        self.routes: dict[int, RouteConfig] = {}
+        self.callers: dict[str, Caller] = {}
+        # Called, on whichever thread refreshed, with the routes that are new or changed.
+        self.on_routes_changed: Callable[[list[int]], object] = lambda ids: None
+        self._by_name: dict[str, RouteConfig] = {}
+        self._route_versions: dict[int, str] = {}
+        self._table_versions: list[object] = [object()] * 3
+        self._lock = threading.Lock()
+
+    def route(self, name: str) -> RouteConfig | None:
+        return self._by_name.get(name.lower())
+
+    def refresh(self) -> None:
+        loaders = (self._load_callers, keyring.load, self._load_routes)
+        with connection.cursor() as cursor, self._lock:
+            cursor.execute(_VERSIONS)
+            for table, version in enumerate(cursor.fetchone()):
+                if version != self._table_versions[table]:
+                    loaders[table]()
+                    self._table_versions[table] = version
+
+    def refresh_outside_django(self) -> None:
+        """For threads that are not in a Django request, where nothing frees the connection."""
+        try:
+            self.refresh()
+        finally:
+            connection.close()
+
+    def keep_fresh(self) -> None:
+        self.refresh_outside_django()
+        threading.Thread(target=self._watch, name="snapshot", daemon=True).start()
+
+    def _load_callers(self) -> None:
+        self.callers = {key.hash: caller_of(key) for key in ApiKey.objects.filter(revoked_at=None)}
+
+    def _load_routes(self) -> None:
+        versioned = Route.objects.annotate(version=RawSQL("xmin::text", [], CharField()))
+        versions = dict(versioned.values_list("id", "version"))
+        changed = [
+            id for id, version in versions.items() if self._route_versions.get(id) != version
+        ]
+        routes = {id: route for id, route in self.routes.items() if id in versions}
+        routes |= {route.id: config_of(route) for route in Route.objects.filter(id__in=changed)}
+        self.routes, self._route_versions = routes, versions
+        self._by_name = {
+            name.lower(): route
+            for route in routes.values()
+            for name in (route.alias, route.name)
+            if name
+        }
+        self.on_routes_changed(changed)
+
+    def _watch(self) -> None:
+        last_error = ""
+        while True:
+            try:
+                self._refresh_on_every_change()
+            except Exception as error:
+                if last_error != (last_error := type(error).__name__):
+                    log.warning("Can't read routes and keys; using the last known: %s", error)
+                time.sleep(_POLL_S / 2)
+
+    def _refresh_on_every_change(self) -> None:
+        with psycopg.connect(**connection_parameters(), autocommit=True) as listener:
+            # Connections pooled before a restart of PostgreSQL are dead, and this notices first.
+            connection.pool.drain()  # type: ignore[attr-defined]
+            listener.execute(f"LISTEN {_CHANNEL}")
+            while True:
+                self.refresh_outside_django()
+                list(listener.notifies(timeout=_POLL_S, stop_after=1))
+
+
+def connection_parameters() -> dict[str, Any]:
+    """Django's database, for the connections that Relay opens beside Django's own."""
+    database = connection.settings_dict
+    options = {name: value for name, value in database["OPTIONS"].items() if name != "pool"}
+    return {"dbname": database["NAME"], **options}
+
+
+def announce_change(**_: object) -> None:
+    """Has every process refresh once the current transaction commits."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"NOTIFY {_CHANNEL}")
+
+
+snapshot = Snapshot()

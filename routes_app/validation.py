@@ -1,0 +1,94 @@
+"""The one check of a route's compound fields, for the API, the admin and the command line.
+
+Each function returns the value in its normal form, or raises ValueError.
+"""
+
+import re
+from base64 import b64decode
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from routes_app.destination import MASK, parse_destination
+from routes_app.providers import validate_partition
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+YEAR_MS = 366 * 24 * 3600 * 1000
+_PATH = re.compile(rf"/?api/v1/(relay|jobs)/({NAME.pattern})/?", re.IGNORECASE)
+_MAX_RATE_LIMITS = 10
+_MAX_PARTITIONS = 10
+_Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
+
+
+class _RateLimit(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    limit: _Count
+    window_ms: Annotated[int, msgspec.Meta(ge=1, le=YEAR_MS)]
+    burst: _Count | None = None
+    per: Literal["route", "partition"] | None = None
+
+
+def name(value: str) -> str:
+    if not NAME.fullmatch(value := value.strip()):
+        raise ValueError("Use letters, digits, '-', '_' and '.', starting with a letter or digit.")
+    return value
+
+
+def path(value: str) -> str:
+    if not (found := _PATH.fullmatch(value.strip())):
+        raise ValueError("Give /api/v1/relay/NAME or /api/v1/jobs/NAME.")
+    return f"/api/v1/{found[1].lower()}/{found[2]}"
+
+
+def destination_url(value: str) -> str:
+    parse_destination(value := value.strip())
+    return value
+
+
+def rate_limits(value: Any) -> list[dict[str, Any]]:
+    if isinstance(value, list):
+        value = [_with_plain_per(item) for item in value]
+    try:
+        limits = msgspec.convert(value, list[_RateLimit], strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(
+            f'{error}. Give a list like [{{"limit": 50, "window_ms": 1000}}].'
+        ) from None
+    if len(limits) > _MAX_RATE_LIMITS:
+        raise ValueError(f"A route has at most {_MAX_RATE_LIMITS} rate limits.")
+    return [msgspec.to_builtins(limit) for limit in limits]
+
+
+def partition_by(value: Any) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(spec, str) for spec in value):
+        raise ValueError('Give a list, such as ["credential", "json:model"].')
+    if len(value) > _MAX_PARTITIONS:
+        raise ValueError(f"A route has at most {_MAX_PARTITIONS} partitions.")
+    if not all(spec.strip().isprintable() for spec in value):
+        raise ValueError("A partition holds a character that can't be printed.")
+    return list(dict.fromkeys(map(validate_partition, value)))
+
+
+def signing_secret(value: str) -> str:
+    if (value := value.strip()) != MASK:
+        signing_key(value)
+    return value
+
+
+def signing_key(secret: str) -> bytes:
+    """The bytes of a Standard Webhooks secret."""
+    text = secret.removeprefix("whsec_").rstrip("=")
+    try:
+        key = b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        key = b""
+    if not key:
+        raise ValueError(
+            "Give whsec_ and a key in base64, as made by: echo whsec_$(openssl rand -base64 32)"
+        )
+    return key
+
+
+def _with_plain_per(item: Any) -> Any:
+    if isinstance(item, dict) and isinstance(per := item.get("per"), str):
+        return {**item, "per": per.strip().lower()}
+    return item
