@@ -67,6 +67,16 @@ class Verdict(Struct, frozen=True, kw_only=True):
         return self.cause in _NO_WORK
 
     @property
+    def unanswered(self) -> bool:
+        """Whether the request was sent and nobody knows what became of it."""
+        return self.cause is Cause.TIMEOUT or self.cause is Cause.BROKEN
+
+    @property
+    def blames_account(self) -> bool:
+        """Whether the request was turned away for its credential or its quota, whatever it said."""
+        return self.cause is Cause.UNAUTHORIZED or self.cause is Cause.QUOTA_SPENT
+
+    @property
     def blames_lane(self) -> bool:
         """Whether any other request on the lane would probably have failed too."""
         return self.cause in _LANE_FAULTS

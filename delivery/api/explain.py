@@ -1,0 +1,53 @@
+"""/api/v1/explain"""
+
+import math
+import time
+from typing import Any
+
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from delivery.verdicts import explain, parse_instant
+from routes_app.api.parsing import StrictSerializer
+from routes_app.models import Scope
+
+
+def _text(**options: Any) -> serializers.CharField:
+    """Takes whatever an upstream might have sent."""
+    field = serializers.CharField(allow_blank=True, trim_whitespace=False, **options)
+    field.validators = []
+    return field
+
+
+class ResponseToExplainSerializer(StrictSerializer):
+    status = serializers.IntegerField(min_value=100, max_value=999)
+    headers = serializers.ListField(
+        child=serializers.ListField(child=_text(), min_length=2, max_length=2), default=list
+    )
+    body = _text(default="", allow_null=True)
+    path = _text(default="", allow_null=True)
+    now = serializers.CharField(
+        default=None, allow_null=True, help_text="RFC 3339, an HTTP date, or epoch seconds."
+    )
+
+    def validate_now(self, text: str | None) -> float:
+        if text is None:
+            return time.time()
+        try:
+            now = parse_instant(text, time.time()) or float(text)
+        except ValueError:
+            now = math.nan
+        if not 0 <= now < 1e11:
+            raise serializers.ValidationError("Give RFC 3339, an HTTP date, or epoch seconds.")
+        return now
+
+
+class Explain(APIView):
+    scopes = Scope.values
+
+    def post(self, request: Request) -> Response:
+        given = ResponseToExplainSerializer.read(request.data)
+        body, path = (given["body"] or "").encode(), given["path"] or ""
+        return Response(explain(given["status"], given["headers"], body, path, given["now"]))

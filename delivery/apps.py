@@ -1,0 +1,20 @@
+from typing import Any
+
+from django.apps import AppConfig
+from django.db.models.signals import pre_delete
+
+
+class DeliveryConfig(AppConfig):
+    name = "delivery"
+
+    def ready(self) -> None:
+        pre_delete.connect(_close_route, sender="routes_app.Route")
+
+
+def _close_route(instance: Any, **_: object) -> None:
+    """Waits out submissions under way and shuts out later ones, then looks for jobs again."""
+    from delivery.models import Lane, refuse_while_needed
+
+    type(instance).objects.select_for_update().filter(pk=instance.pk).exists()
+    Lane.objects.filter(route=instance).delete()
+    refuse_while_needed(instance.pk)

@@ -1,0 +1,91 @@
+"""Connections to Redis and PostgreSQL, beside those that Django and Celery keep."""
+
+import select
+from functools import cache
+from typing import Any, Protocol
+
+import msgspec
+import psycopg
+import redis
+import redis.asyncio
+from django.conf import settings
+from psycopg.types.json import set_json_dumps
+from psycopg_pool import AsyncConnectionPool
+
+from routes_app.snapshot import connection_parameters
+
+Connection = psycopg.AsyncConnection[tuple[Any, ...]]
+Pool = AsyncConnectionPool[Connection]
+
+# `from_url` makes clients that don't retry: a repeated command could spend a token twice.
+_REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
+
+# A queue goes from empty to a million rows between two ANALYZEs, so its statistics mislead.
+# Every statement has an index made for it: plan each once, and always through that index.
+SESSION_SETTINGS = """
+    SET plan_cache_mode = force_generic_plan; SET jit = off;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SET idle_in_transaction_session_timeout = '5s';
+"""
+
+
+class HasFileno(Protocol):
+    def fileno(self) -> int: ...
+
+
+@cache
+def sync_redis() -> redis.Redis:
+    return redis.Redis.from_url(settings.RELAY_REDIS_URL, **_REDIS_TIMEOUTS)
+
+
+def async_redis() -> redis.asyncio.Redis:
+    return redis.asyncio.Redis.from_url(settings.RELAY_REDIS_URL, **_REDIS_TIMEOUTS)
+
+
+def database_pool(*, size: int, durable: bool = True) -> Pool:
+    """Autocommit connections. `durable=False` is for writes that a crash may safely undo."""
+
+    async def configure(connection: Connection) -> None:
+        set_json_dumps(msgspec.json.encode, connection)
+        await connection.execute(SESSION_SETTINGS, prepare=False)
+        if not durable:
+            await connection.execute("SET synchronous_commit = off")
+
+    async def check(connection: Connection) -> None:
+        # An idle connection hears from the server only when it stops, and then so do the others.
+        if connection.closed or is_readable(connection):
+            await pool.drain()
+            raise psycopg.OperationalError("PostgreSQL closed the connection")
+
+    pool: Pool = AsyncConnectionPool(
+        kwargs={**connection_parameters(), "autocommit": True, "prepare_threshold": 0},
+        min_size=1,
+        max_size=size,
+        timeout=3,
+        # The pool's own backoff would stay away for minutes after a long outage.
+        reconnect_timeout=0.2,
+        configure=configure,
+        check=check,
+        open=False,
+    )
+    return pool
+
+
+async def fetch(pool: Pool, statement: str, **parameters: object) -> list[Any]:
+    """Runs one statement as a transaction of its own. It must return rows, if only none."""
+    async with pool.connection() as connection:
+        return await (await connection.execute(statement, parameters, binary=True)).fetchall()
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether PostgreSQL itself is the trouble, and not what was asked of it."""
+    return isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith(
+        "4"
+    )
+
+
+def is_readable(source: HasFileno) -> bool:
+    poller = select.poll()
+    poller.register(source, select.POLLIN)
+    return bool(poller.poll(0))

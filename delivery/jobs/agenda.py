@@ -1,0 +1,87 @@
+"""When this process next looks at each route, and which lanes it leaves alone until then."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from delivery.jobs.wake import waker
+
+# A shorter wait isn't worth a trip through the broker.
+LONGEST_OWN_WAIT_S = 1.0
+_ROUTES_A_ROUND = 32
+_CALL_FOR_HELP_EVERY_S = 0.25
+
+
+class Agenda:
+    def __init__(self) -> None:
+        self._look_at: dict[int, float] = {}
+        # By lane: its route, and when to ask the gate again if none of its requests ends sooner.
+        self._held: dict[int, tuple[int, float]] = {}
+        self._freed_this_round: set[int] = set()
+        self._changed = asyncio.Event()
+        self._called_at = 0.0
+
+    def look_at(self, route_id: int, in_s: float = 0) -> None:
+        """Retry-After and backoff end up here, and beyond a second as a Celery countdown."""
+        if in_s > LONGEST_OWN_WAIT_S:
+            waker.wake(route_id, in_s)
+            return
+        at = time.monotonic() + max(in_s, 0)
+        if at < self._look_at.get(route_id, at + 1):
+            self._look_at[route_id] = at
+            self._changed.set()
+
+    def look_at_all(self, route_ids: Iterable[int]) -> None:
+        for route_id in route_ids:
+            self.look_at(route_id)
+
+    def hold(self, route_id: int, lane_id: int, for_s: float) -> None:
+        """Leaves a lane that has due jobs alone, for so long or until it is freed."""
+        if lane_id in self._freed_this_round:
+            self.look_at(route_id)
+        else:
+            self._held[lane_id] = route_id, time.monotonic() + for_s
+            self.look_at(route_id, for_s)
+
+    def free(self, lane_id: int) -> None:
+        """One of the lane's requests has ended, so the gate's answer may have changed."""
+        self._freed_this_round.add(lane_id)
+        if held := self._held.pop(lane_id, None):
+            self.look_at(held[0])
+
+    def call_for_help(self, route_id: int) -> None:
+        """Invites another worker to a deep backlog, which its own sweep would find later."""
+        if (now := time.monotonic()) > self._called_at + _CALL_FOR_HELP_EVERY_S:
+            self._called_at = now
+            waker.wake(route_id)
+
+    def interrupt(self) -> None:
+        self._changed.set()
+
+    async def next_round(self) -> tuple[list[int], list[int]]:
+        """Waits for something to change. Returns the routes to look at and their lanes to skip."""
+        self._changed.clear()
+        wait_s = min(self._look_at.values(), default=float("inf")) - time.monotonic()
+        if wait_s > 0:
+            with suppress(TimeoutError):
+                # Timers round down to the millisecond.
+                async with asyncio.timeout(min(wait_s, 60) + 0.001):
+                    await self._changed.wait()
+        now = time.monotonic()
+        due = [route_id for route_id, at in self._look_at.items() if at <= now][:_ROUTES_A_ROUND]
+        for route_id in due:
+            del self._look_at[route_id]
+        self._freed_this_round.clear()
+        return due, self._still_held(set(due), now)
+
+    def _still_held(self, route_ids: set[int], now: float) -> list[int]:
+        lanes = []
+        for lane_id, (route_id, until) in list(self._held.items()):
+            if route_id in route_ids:
+                if until <= now:
+                    del self._held[lane_id]
+                else:
+                    lanes.append(lane_id)
+                    self.look_at(route_id, until - now)
+        return lanes

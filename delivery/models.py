@@ -1,0 +1,200 @@
+"""The tables of jobs. Pages read them through these models; delivery writes them through `sql`."""
+
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+from django.db.models import Q
+
+from delivery.reply import StoredReply
+from delivery.request import Request
+from routes_app.fields import SealedBytesField
+from routes_app.models import ApiKey, Route
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued"
+    DELIVERING = "delivering"
+    DELIVERED = "delivered"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+def refuse_while_needed(route_id: int) -> None:
+    jobs = Job.objects.filter(route_id=route_id, status__in=["queued", "delivering", "failed"])
+    callers = Job.objects.filter(callback_route_id=route_id, finished_at=None)
+    if some := {*jobs[:5], *callers[:5]}:
+        raise models.ProtectedError(
+            "This route has unfinished or failed jobs, or is the callback of unfinished ones. "
+            "Let them finish, or cancel them with POST /api/v1/cancel.",
+            some,  # type: ignore[arg-type]
+        )
+
+
+def protect_unfinished(collector: Any, field: Any, jobs: Any, using: str) -> None:
+    """The `on_delete` of a job's route. Finished jobs stay behind until retention takes them."""
+    for route in collector.data[Route]:
+        refuse_while_needed(route.pk)
+
+
+protect_unfinished.lazy_sub_objs = True  # type: ignore[attr-defined]
+
+# Checking a constraint on every insert would cost more than the insert.
+_UNCHECKED: dict[str, Any] = {"db_constraint": False, "db_index": False}
+
+
+class Lane(models.Model):
+    """Where to look for due jobs. `next_at` may be early, never late; null means no job waits."""
+
+    id = models.BigIntegerField(primary_key=True)
+    # This constraint is what stops a job from joining a route that is being deleted.
+    route = models.ForeignKey(Route, models.DO_NOTHING, db_index=False, related_name="+")
+    next_at = models.DateTimeField(null=True)
+    # The last transaction that queued a job here.
+    version = models.BigIntegerField()
+
+    class Meta:
+        indexes = [models.Index(fields=["route", "next_at"], name="lane_next")]
+
+    def __str__(self) -> str:
+        return f"lane {self.id:016x}"
+
+
+class Job(models.Model):
+    # A UUID of version 7, so ids sort by the time of submission.
+    id = models.UUIDField(primary_key=True)
+    route = models.ForeignKey(Route, protect_unfinished, related_name="+", **_UNCHECKED)
+    lane_id = models.BigIntegerField()
+    api_key = models.ForeignKey(ApiKey, models.DO_NOTHING, related_name="+", **_UNCHECKED)
+    status = models.CharField(choices=Status, db_default=Status.QUEUED.value, db_collation="C")
+    size = models.IntegerField()
+
+    created_at = models.DateTimeField()
+    # Null for a finished job, and for one that waits behind another with its order key.
+    due_at = models.DateTimeField(null=True)
+    expires_at = models.DateTimeField(null=True)
+    first_attempt_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    lease = models.BigIntegerField(null=True)
+    lease_until = models.DateTimeField(null=True)
+    lost_leases = models.IntegerField(db_default=0)
+
+    # The length of the history, and how much of it counts towards `max_attempts`.
+    attempts_count = models.IntegerField(db_default=0)
+    tries = models.IntegerField(db_default=0)
+    last_status = models.SmallIntegerField(null=True)
+    last_cause = models.CharField(db_default="")
+    last_error = models.TextField(db_default="")
+    outcome_unknown = models.BooleanField(db_default=False)
+
+    order_key = models.BigIntegerField(null=True)
+    position = models.BigIntegerField(null=True)
+    not_before = models.DateTimeField(null=True)
+    callback_route = models.ForeignKey(
+        Route, models.DO_NOTHING, null=True, related_name="+", **_UNCHECKED
+    )
+
+    class Meta:
+        default_permissions = ["view"]
+        indexes = [
+            models.Index(
+                fields=["lane_id", "due_at"],
+                condition=Q(status="queued", due_at__isnull=False),
+                name="job_due",
+            ),
+            # The last three let a list's filters be judged without reading the rows.
+            models.Index(
+                fields=["status", "route", "id", "lane_id", "last_status", "api_key"],
+                name="job_list",
+            ),
+            models.Index(
+                fields=["status", "finished_at"],
+                condition=Q(finished_at__isnull=False),
+                name="job_finished",
+            ),
+            models.Index(
+                fields=["expires_at"],
+                condition=Q(status="queued", expires_at__isnull=False),
+                name="job_expiry",
+            ),
+            models.Index(
+                fields=["order_key", "position"],
+                condition=Q(finished_at=None, order_key__isnull=False),
+                name="job_order",
+            ),
+            models.Index(
+                fields=["callback_route"],
+                condition=Q(finished_at=None, callback_route__isnull=False),
+                name="job_callback",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    @cached_property
+    def history(self) -> list["AttemptRecord"]:
+        """The attempts made when this row was read, though more may have come since."""
+        return list(self.attempts.filter(number__lte=self.attempts_count))
+
+    def final_reply(self) -> StoredReply | None:
+        return self.history[-1].opened() if self.finished_at and self.history else None
+
+
+class Payload(models.Model):
+    job = models.OneToOneField(Job, models.DO_NOTHING, primary_key=True, db_constraint=False)
+    request = SealedBytesField()
+
+    def __str__(self) -> str:
+        return f"request of {self.job_id}"
+
+    def opened(self) -> Request:
+        return Request.unseal(self.request)
+
+
+class AttemptRecord(models.Model):
+    pk = models.CompositePrimaryKey("job", "number")
+    job = models.ForeignKey(Job, models.DO_NOTHING, related_name="attempts", **_UNCHECKED)
+    number = models.IntegerField()
+    started_at = models.DateTimeField()
+    duration_ms = models.IntegerField()
+    status = models.SmallIntegerField(null=True)
+    cause = models.CharField()
+    error = models.TextField()
+    # The wait that was chosen after this attempt and why, or why there was no other.
+    wait_ms = models.BigIntegerField(null=True)
+    wait_reason = models.TextField()
+    reply = SealedBytesField(null=True)
+
+    class Meta:
+        db_table = "delivery_attempt"
+        ordering = ["number"]
+
+    def __str__(self) -> str:
+        return f"attempt {self.number} of {self.job_id}"
+
+    def opened(self) -> StoredReply | None:
+        return StoredReply.unseal(self.reply) if self.reply else None
+
+
+class JobCount(models.Model):
+    """A view that triggers keep exact, so that no count scans the jobs. Sum `jobs` over its rows.
+
+    `lane_id` is 0 for delivered and cancelled jobs; only failed ones have a cause and last status.
+    """
+
+    pk = models.CompositePrimaryKey("route_id", "status", "lane_id", "cause", "last_status")
+    route_id = models.BigIntegerField()
+    status = models.CharField(choices=Status)
+    lane_id = models.BigIntegerField()
+    cause = models.CharField()
+    last_status = models.SmallIntegerField()
+    jobs = models.BigIntegerField()
+
+    class Meta:
+        managed = False
+        db_table = "delivery_count"
+
+    def __str__(self) -> str:
+        return f"{self.jobs} {self.status}"

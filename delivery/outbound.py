@@ -1,0 +1,168 @@
+"""The one door to the network.
+
+It uses aiohttp's connection pool and reply parser, but not its ClientSession, which resends,
+follows redirects, keeps cookies, re-quotes URLs, adds headers and drops bytes that aren't UTF-8.
+"""
+
+import asyncio
+import errno
+import socket
+import ssl
+from functools import lru_cache, partial
+from weakref import WeakSet
+
+import aiohttp
+from aiohttp.abc import AbstractResolver
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import AddrInfoType, Connection
+from yarl import URL
+
+from delivery.connections import is_readable
+from delivery.reply import NETWORK_ERRORS, Reply, hang_up
+from delivery.request import HeaderList
+from delivery.verdicts import Cause
+from routes_app import addresses
+from routes_app.config import RouteConfig
+from routes_app.headers import MAX_HEADER_BYTES
+
+# Shorter than servers' idle timeouts, so that none closes a connection as a POST sets out on it.
+_KEEP_ALIVE_S = 0.9
+_MAX_REPLY_HEADERS = 1000
+_METHODS_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
+_NO_TIMEOUT = aiohttp.ClientTimeout()
+
+
+class NoReply(Exception):
+    """The message is for operators. It never names the destination, which is a secret."""
+
+    def __init__(self, cause: Cause, message: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.cause, self.timed_out = cause, timed_out
+
+
+class Outbound:
+    def __init__(self, ca_file: str = "", resolver: AbstractResolver | None = None) -> None:
+        tls = ssl.create_default_context()
+        if ca_file:
+            tls.load_verify_locations(ca_file)
+        # A pool for each policy: a connection opened under one must not serve the other.
+        self._pools = {
+            allow_private: aiohttp.TCPConnector(
+                ssl=tls,
+                limit=0,
+                keepalive_timeout=_KEEP_ALIVE_S,
+                resolver=resolver,
+                socket_factory=partial(_guarded_socket, allow_private=allow_private),
+            )
+            for allow_private in (False, True)
+        }
+        self._used: WeakSet[ResponseHandler] = WeakSet()
+
+    async def send(
+        self,
+        route: RouteConfig,
+        method: str,
+        target: str,
+        headers: HeaderList,
+        body: bytes,
+        timeout_s: float,
+    ) -> Reply:
+        """Sends exactly this, exactly once, and returns when the reply's head has come."""
+        head = _head(method, target, route.destination.host_header, headers, len(body))
+        connection = None
+        try:
+            async with asyncio.timeout(timeout_s):
+                connection = await self._connect(route)
+                return await _exchange(connection, head, body, head_only=method == "HEAD")
+        except BaseException as error:
+            if connection:
+                hang_up(connection)
+            if isinstance(error, NETWORK_ERRORS):
+                raise _explained(error, timeout_s, connected=bool(connection)) from None
+            raise
+
+    async def aclose(self) -> None:
+        for pool in self._pools.values():
+            await pool.close()
+
+    async def _connect(self, route: RouteConfig) -> Connection:
+        pool = self._pools[route.allow_private_network]
+        while True:
+            connection = await pool.connect(_pool_entry(route.destination.origin), [], _NO_TIMEOUT)
+            protocol, transport = connection.protocol, connection.transport
+            if protocol is None or transport is None or transport.is_closing():
+                connection.close()
+                raise ConnectionResetError
+            if protocol not in self._used:
+                self._used.add(protocol)
+                return connection
+            # Whatever an idle connection has to read is a goodbye, or would pass for our reply.
+            if not (protocol.should_close or is_readable(transport.get_extra_info("socket"))):
+                return connection
+            hang_up(connection)
+
+
+def _head(method: str, target: str, host: str, headers: HeaderList, length: int) -> bytes:
+    lines = [f"{method} {target} HTTP/1.1\r\nHost: {host}", *map(": ".join, headers)]
+    if length or method in _METHODS_WITH_BODY:
+        lines.append(f"Content-Length: {length}")
+    return ("\r\n".join(lines) + "\r\n\r\n").encode("latin-1")
+
+
+async def _exchange(connection: Connection, head: bytes, body: bytes, *, head_only: bool) -> Reply:
+    protocol, transport = connection.protocol, connection.transport
+    assert protocol is not None
+    assert transport is not None
+    protocol.set_response_params(
+        skip_payload=head_only,
+        read_until_eof=True,
+        auto_decompress=False,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+        max_headers=_MAX_REPLY_HEADERS,
+    )
+    transport.writelines((head, body))
+    while True:
+        message, stream = await protocol.read()
+        if message.code >= 200:
+            return Reply(message.code, message.raw_headers, stream, connection)
+
+
+@lru_cache(maxsize=4096)
+def _pool_entry(origin: URL) -> aiohttp.ClientRequest:
+    """Tells the pool where to connect. It is never sent."""
+    return aiohttp.ClientRequest("GET", origin)
+
+
+class _Forbidden(OSError):
+    pass
+
+
+def _guarded_socket(address: AddrInfoType, *, allow_private: bool) -> socket.socket:
+    """Judges the address that is about to be dialled, whatever name or literal led to it."""
+    family, kind, protocol, _, (ip, *_) = address
+    if reason := addresses.refusal(ip, allow_private=allow_private):
+        raise _Forbidden(errno.EACCES, reason)
+    return socket.socket(family, kind, protocol)
+
+
+def _explained(error: BaseException, timeout_s: float, *, connected: bool) -> NoReply:
+    if isinstance(error, TimeoutError):
+        cause, what = (Cause.TIMEOUT, "reply") if connected else (Cause.UNREACHABLE, "connection")
+        return NoReply(cause, f"No {what} within {timeout_s:.3g} s.", timed_out=True)
+    if connected:
+        return NoReply(Cause.BROKEN, "The connection ended without a valid HTTP reply.")
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            message = "The upstream's TLS certificate is not trusted. RELAY_CA_FILE adds a CA."
+        case aiohttp.ClientSSLError():
+            message = "The TLS handshake with the upstream failed."
+        case aiohttp.ClientConnectorDNSError():
+            message = "The upstream's host name doesn't resolve."
+        case aiohttp.ClientConnectorError(os_error=_Forbidden(strerror=str(reason))):
+            return NoReply(Cause.FORBIDDEN_ADDRESS, reason)
+        case OSError(errno=errno.ECONNREFUSED):
+            message = "The upstream refused the connection."
+        case _:
+            message = "The upstream could not be reached."
+    return NoReply(Cause.UNREACHABLE, message)

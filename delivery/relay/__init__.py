@@ -1,0 +1,1 @@
+"""Relay calls: proxied, with bounded retries, while the caller waits."""

@@ -1,0 +1,165 @@
+"""ANY /api/v1/relay/{route}[/rest][?query]"""
+
+import asyncio
+import logging
+import os
+import re
+
+from delivery.attempt import Errand
+from delivery.idempotency import Claim, Earlier, claim_for
+from delivery.inbound import Inbound, whole_number
+from delivery.jobs.submission import Options, new_submission
+from delivery.jobs.views import reply_accepted
+from delivery.leases import Lease
+from delivery.relay.call import Call
+from delivery.relay.response import send_body, send_head
+from delivery.reply import ReplyBroken, StoredReply
+from delivery.request import Request, lane_id_of, lane_of
+from delivery.services import Services
+from routes_app import problems
+from routes_app.config import Caller, RouteConfig
+from routes_app.problems import Problem, whole_seconds
+
+log = logging.getLogger(__name__)
+
+_RESPOND_ASYNC = re.compile(r"(^|,)\s*respond-async\s*($|[,;])", re.IGNORECASE)
+
+
+async def relay(
+    services: Services, inbound: Inbound, caller: Caller, route: RouteConfig, path: str
+) -> None:
+    if not route.takes_calls:
+        detail = f"This route's mode is async: POST to /api/v1/jobs/{route.name} instead."
+        raise Problem(409, "route_takes_jobs_only", detail)
+    timeout_s = _timeout_s(inbound, route)
+    request = await inbound.read_request(inbound.scope["method"], path)
+    lane = lane_of(route, lane_id_of(route, request))
+    call = Call(services, Errand("call", os.urandom(16).hex(), route, lane, request), timeout_s)
+    view = _View(services, inbound, caller, call)
+    try:
+        await view.serve(claim_for(route, caller, request))
+    except Problem as problem:
+        problem.headers |= view.own_headers(problem.headers)
+        raise
+
+
+class _View:
+    def __init__(self, services: Services, inbound: Inbound, caller: Caller, call: Call) -> None:
+        self._services, self._inbound, self._caller, self._call = services, inbound, caller, call
+        self._route = call.errand.route
+        # On the idempotency key, until it is settled.
+        self._lease: Lease | None = None
+
+    async def serve(self, claim: Claim | None) -> None:
+        if claim:
+            taken = await self._services.call_keys.take(claim)
+            if isinstance(taken, Earlier):
+                return await self._repeat(taken)
+            self._lease = taken
+        task = asyncio.current_task()
+        assert task is not None
+        watcher = asyncio.create_task(self._cancel_on_hang_up(task))
+        try:
+            await self._call.run()
+            await self._answer()
+        except (ReplyBroken, TimeoutError):
+            # Returning with the reply unfinished closes the connection, so the caller sees it.
+            log.warning("A reply broke off", extra={"route": self._route.name})
+        except asyncio.CancelledError:
+            lost_key = self._lease is not None and self._lease.lost
+            if not (watcher.done() or lost_key):
+                raise
+            task.uncancel()
+            if lost_key:
+                raise problems.database_unavailable() from None
+        finally:
+            watcher.cancel()
+            self._call.close()
+            if self._lease:
+                self._services.call_keys.settle(self._lease, None)
+        return None
+
+    def own_headers(self, present: dict[str, str] | None = None) -> dict[str, str]:
+        call = self._call
+        headers = {
+            "x-relay-request-id": call.errand.id,
+            "x-relay-attempts": str(len(call.attempts)),
+            "x-relay-waited-ms": str(round(call.waited_s * 1000)),
+        }
+        if call.gave_up and len(call.attempts) > 1:
+            headers["x-should-retry"] = "false"
+        if (
+            call.retry_after_s
+            and "Retry-After" not in (present or ())
+            and self._needs_retry_after()
+        ):
+            headers["retry-after"] = whole_seconds(call.retry_after_s)
+        return headers
+
+    def _needs_retry_after(self) -> bool:
+        """The upstream's own stands, unless the gate has learned of a later time since."""
+        call = self._call
+        if call.reply is None or (call.problem and call.problem.status == 429):
+            return True
+        return all(name.lower() != b"retry-after" for name, _ in call.reply.headers)
+
+    async def _cancel_on_hang_up(self, task: asyncio.Task[object]) -> None:
+        await self._inbound.receive()
+        task.cancel()
+
+    async def _answer(self) -> None:
+        call, reply = self._call, self._call.reply
+        if call.gave_up and call.may_be_resent and _prefers_job(call.errand.request):
+            return await self._become_job()
+        if call.gave_up or reply is None or call.attempts[-1].verdict.blames_account:
+            await self._settle(None)
+        if reply is None:
+            raise call.problem or problems.internal_error()
+        await send_head(self._inbound, self._route, reply.status, reply.headers, self.own_headers())
+        keep = self._settle if self._lease else None
+        return await send_body(self._inbound, reply, self._route.timeout_s, keep)
+
+    async def _settle(self, reply: StoredReply | None) -> None:
+        if lease := self._lease:
+            self._lease = None
+            await self._services.call_keys.settle(lease, reply)
+
+    async def _become_job(self) -> None:
+        call, route = self._call, self._route
+        call.close()
+        delay_s = min(call.retry_after_s or 0, route.job_policy.ceiling_s)
+        options = Options(delay_ms=round(delay_s * 1000))
+        submission = new_submission(route, self._caller, call.errand.request, options)
+        submission.takes_over = self._lease
+        submission.job.outcome_unknown = any(a.verdict.unanswered for a in call.attempts)
+        accepted = await self._services.jobs.submit(submission)
+        headers = self.own_headers() | {"preference-applied": "respond-async"}
+        headers.pop("x-should-retry", None)
+        await self._settle(None)
+        await reply_accepted(self._inbound, accepted.job_id, accepted.repeated, headers)
+
+    async def _repeat(self, earlier: Earlier) -> None:
+        if earlier.job_id:
+            return await reply_accepted(self._inbound, earlier.job_id, True, self.own_headers())
+        stored = StoredReply.unseal(earlier.reply or b"")
+        if stored.cut:
+            detail = (
+                "The first request with this idempotency key was answered, but its reply was over "
+                "1 MB and was not stored. To send the request again, use a new key."
+            )
+            raise Problem(410, "reply_not_stored", detail)
+        own = self.own_headers() | {"idempotent-replayed": "true"}
+        await send_head(self._inbound, self._route, stored.status, stored.headers, own)
+        return await self._inbound.send_body(stored.body)
+
+
+def _timeout_s(inbound: Inbound, route: RouteConfig) -> float:
+    if (text := inbound.header("x-relay-timeout")) is None:
+        return route.total_timeout_s
+    if not (timeout_ms := whole_number("X-Relay-Timeout", text)):
+        raise problems.invalid("X-Relay-Timeout must be at least 1 millisecond.")
+    return min(route.total_timeout_s, timeout_ms / 1000)
+
+
+def _prefers_job(request: Request) -> bool:
+    return any(n == "prefer" and _RESPOND_ASYNC.search(value) for n, value in request.headers)

@@ -1,0 +1,112 @@
+"""An upstream's reply: as it streams in, and as it is stored."""
+
+import asyncio
+from contextlib import suppress
+
+import aiohttp
+import msgspec
+from aiohttp.connector import Connection
+from aiohttp.http_exceptions import HttpProcessingError
+from msgspec import Struct
+
+from delivery.partitions import is_secret_header
+from delivery.verdicts import Headers, decompress
+from routes_app import keyring
+from routes_app.destination import MASK
+
+MAX_STORED_BYTES = 2**20
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
+
+
+class ReplyBroken(Exception):
+    """The body stopped short of its end."""
+
+
+class Reply:
+    """A reply whose head has come. It holds a connection until it is complete or closed."""
+
+    __slots__ = ("_connection", "_stream", "body", "complete", "headers", "status")
+
+    def __init__(
+        self, status: int, headers: Headers, stream: aiohttp.StreamReader, connection: Connection
+    ) -> None:
+        self.status, self.headers = status, headers
+        self._stream, self._connection = stream, connection
+        # What has been read ahead, which for a small reply is all of it.
+        self.body = b"" if stream.exception() else stream.read_nowait()
+        self.complete = False
+        self._notice_end()
+
+    async def read_ahead(self, limit: int, *, within_s: float, silence_s: float) -> None:
+        """Grows `body` past `limit` bytes, unless the reply ends, breaks or dawdles first."""
+        if self.complete:
+            return
+        chunks, size = [self.body], len(self.body)
+        with suppress(ReplyBroken, TimeoutError):
+            async with asyncio.timeout(within_s):
+                while not self.complete and size <= limit:
+                    chunks.append(await self.next_chunk(silence_s))
+                    size += len(chunks[-1])
+        self.body = b"".join(chunks)
+
+    async def next_chunk(self, silence_s: float) -> bytes:
+        """Whatever follows `body` and the chunks before, as soon as there is any."""
+        try:
+            async with asyncio.timeout(silence_s):
+                chunk = await self._stream.readany()
+        except NETWORK_ERRORS as error:
+            raise ReplyBroken from error
+        self._notice_end()
+        return chunk
+
+    def close(self) -> None:
+        hang_up(self._connection)
+
+    def _notice_end(self) -> None:
+        if self._stream.at_eof() and not self._stream.exception():
+            self.complete = True
+            transport = self._connection.transport
+            # An upstream may answer before it has read the whole request.
+            if transport and transport.get_write_buffer_size():
+                self.close()
+            self._connection.release()
+
+
+class StoredReply(Struct, array_like=True):
+    """Replies are stored in this shape: add fields at the end, with defaults."""
+
+    status: int
+    headers: Headers
+    body: bytes
+    cut: bool
+
+    @classmethod
+    def of(cls, reply: Reply, limit: int) -> "StoredReply":
+        cut = not reply.complete or len(reply.body) > limit
+        return cls(reply.status, reply.headers, reply.body[:limit], cut)
+
+    def seal(self) -> bytes:
+        return keyring.seal(msgspec.msgpack.encode(self))
+
+    @staticmethod
+    def unseal(sealed: bytes) -> "StoredReply":
+        return _decoder.decode(keyring.unseal(sealed))
+
+    def shown_headers(self) -> list[tuple[str, str]]:
+        texts = ((name.decode("latin-1"), value.decode("latin-1")) for name, value in self.headers)
+        return [(name, MASK if is_secret_header(name) else value) for name, value in texts]
+
+    def decoded(self) -> tuple[bytes, bool]:
+        """The body without its Content-Encoding, and whether it is cut."""
+        body = decompress(self.headers, self.body, MAX_STORED_BYTES + 1)
+        return body[:MAX_STORED_BYTES], self.cut or len(body) > MAX_STORED_BYTES
+
+
+_decoder = msgspec.msgpack.Decoder(StoredReply)
+
+
+def hang_up(connection: Connection) -> None:
+    # Closing alone would first send whatever is still buffered.
+    if transport := connection.transport:
+        transport.abort()
+    connection.close()

@@ -1,0 +1,98 @@
+"""What a web or worker process keeps open on its event loop."""
+
+import asyncio
+import gc
+import resource
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import django.db
+import redis.asyncio
+from django.conf import settings
+
+from delivery import events
+from delivery.attempt import Sender
+from delivery.batcher import Batcher
+from delivery.connections import Pool, async_redis, database_pool
+from delivery.gate import Gate
+from delivery.idempotency import CallKeys
+from delivery.jobs.store import JobStore
+from delivery.outbound import Outbound
+from routes_app import keyring
+from routes_app.snapshot import snapshot
+
+_POOL_SIZE = 5
+_MOST_OPEN_FILES = 200_000
+
+
+@dataclass(frozen=True)
+class Services:
+    redis: redis.asyncio.Redis
+    pool: Pool
+    gate: Gate
+    sender: Sender
+    call_keys: CallKeys
+    jobs: JobStore
+    # For a key or route that isn't known: it may have been made a moment ago, elsewhere.
+    refresh_snapshot: Batcher[None, None]
+
+
+def prepare_process() -> None:
+    """Run once before serving. Exits with one clear line if the data can't be opened."""
+    try:
+        keyring.load()
+        snapshot.keep_fresh()
+    except keyring.SecretError as error:
+        raise SystemExit(f"Error: {error}") from None
+    except django.db.ProgrammingError:
+        raise SystemExit("Error: The database lacks Relay's tables. Run `relay migrate`.") from None
+    except django.db.OperationalError:
+        raise SystemExit("Error: Can't reach PostgreSQL. Check RELAY_DATABASE_URL.") from None
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError):  # macOS allows less than it says
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_OPEN_FILES), hard_limit))
+    # Requests leave few cycles, and looking for them took a quarter of the processor's time.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+
+
+@asynccontextmanager
+async def open_services() -> AsyncIterator[Services]:
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(async_redis())
+        pool = await stack.enter_async_context(database_pool(size=_POOL_SIZE))
+        outbound = Outbound(settings.RELAY_CA_FILE)
+        gate = Gate(client, on_event=events.emit)
+        call_keys = CallKeys(pool)
+        for close in (outbound.aclose, gate.aclose, call_keys.drain):
+            stack.push_async_callback(close)
+        await stack.enter_async_context(in_background(gate.run(), call_keys.leases.run()))
+        yield Services(
+            redis=client,
+            pool=pool,
+            gate=gate,
+            sender=Sender(gate, outbound),
+            call_keys=call_keys,
+            jobs=JobStore(pool),
+            refresh_snapshot=Batcher(_refresh_snapshot),
+        )
+
+
+@asynccontextmanager
+async def in_background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(loop) for loop in loops]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+async def _refresh_snapshot(waiting: list[None]) -> list[None]:
+    # Without PostgreSQL, what was last known is the answer.
+    with suppress(django.db.Error, keyring.SecretError):
+        await asyncio.to_thread(snapshot.refresh_outside_django)
+    return waiting

@@ -1,0 +1,197 @@
+-- A job's way from submission to result. Triggers keep the counts, and bring a lane's `next_at`
+-- forward whenever one of its jobs becomes queued with a due time.
+
+-- name: insert_jobs
+-- An ordered job gets its due time from `promote_heads`.
+WITH given AS (
+    SELECT *, now() + delay_s * interval '1 second' AS not_before
+    FROM json_to_recordset(%(jobs)s) AS job (
+        id uuid, route_id bigint, lane_id bigint, api_key_id bigint, size int,
+        delay_s float8, expires_s float8, order_key bigint, callback_route_id bigint,
+        outcome_unknown bool
+    )
+), payloads AS (
+    INSERT INTO delivery_payload (job_id, request)
+    SELECT * FROM unnest(ARRAY(SELECT id FROM given), %(requests)b::bytea[])
+)
+INSERT INTO delivery_job (
+    id, route_id, lane_id, api_key_id, size, created_at, due_at, expires_at,
+    order_key, position, not_before, callback_route_id, outcome_unknown
+)
+SELECT id, route_id, lane_id, api_key_id, size, now(),
+       CASE WHEN order_key IS NULL THEN not_before END,
+       now() + expires_s * interval '1 second',
+       order_key,
+       CASE WHEN order_key IS NOT NULL THEN nextval('delivery_job_position') END,
+       CASE WHEN order_key IS NOT NULL THEN not_before END,
+       callback_route_id, outcome_unknown IS TRUE
+FROM given
+
+-- name: lock_order
+-- Held by whatever adds, ends or requeues ordered jobs on these routes.
+SELECT pg_advisory_xact_lock(1, route::int)
+FROM (SELECT DISTINCT unnest(%(routes)s::bigint[]) AS route ORDER BY 1) AS routes
+
+-- name: promote_heads
+-- Of each key's unfinished jobs, only the first has a due time.
+UPDATE delivery_job AS job SET due_at = greatest(job.not_before, now())
+FROM (SELECT DISTINCT value::bigint AS order_key FROM json_array_elements_text(%(keys)s)) AS keys,
+LATERAL (
+    SELECT id, due_at FROM delivery_job
+    WHERE order_key = keys.order_key AND finished_at IS NULL
+    ORDER BY position LIMIT 1
+) AS head
+WHERE job.id = head.id AND head.due_at IS NULL
+
+-- name: due_lanes
+-- Each route's longest-waiting lanes, with a count of their first due jobs, and then the first
+-- lane that is not due yet. Where more are due than fit, those returned go to the back.
+WITH due AS MATERIALIZED (
+    SELECT lane.*, count(*) OVER (PARTITION BY lane.route_id) >= %(lanes)s AS crowded
+    FROM json_array_elements_text(%(routes)s) AS route (id), LATERAL (
+        SELECT id, route_id, version FROM delivery_lane
+        WHERE route_id = route.id::bigint AND next_at <= now()
+          AND id NOT IN (SELECT value::bigint FROM json_array_elements_text(%(held)s))
+        ORDER BY next_at LIMIT %(lanes)s
+    ) AS lane
+), rotated AS (
+    UPDATE delivery_lane SET next_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery_lane
+        WHERE id = ANY (ARRAY(SELECT id FROM due WHERE crowded)) AND (next_at <= now()) IS TRUE
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+), share AS (
+    SELECT greatest(%(least_jobs)s, %(jobs)s / greatest(count(*), 1)) AS jobs FROM due
+)
+SELECT due.route_id, 0::float8, due.id, due.version, due.crowded,
+       backlog.jobs, backlog.jobs = share.jobs, backlog.mean_size, backlog.largest_size
+FROM due, share, LATERAL (
+    SELECT count(*) AS jobs, coalesce(sum(size) / count(*), 0) AS mean_size,
+           coalesce(max(size), 0) AS largest_size
+    FROM (
+        SELECT size FROM delivery_job
+        WHERE lane_id = due.id AND status = 'queued' AND due_at <= now()
+        ORDER BY due_at LIMIT share.jobs
+    ) AS first_due
+) AS backlog
+UNION ALL
+SELECT lane.route_id, date_part('epoch', lane.next_at - now()), lane.id, 0, false, 0, false, 0, 0
+FROM json_array_elements_text(%(routes)s) AS route (id), LATERAL (
+    SELECT id, route_id, next_at FROM delivery_lane
+    WHERE route_id = route.id::bigint AND next_at > now()
+    ORDER BY next_at LIMIT 1
+) AS lane
+
+-- name: park_lanes
+-- Sets when each lane is next worth a look. A lane that got a job since `version` was read is
+-- left alone, since this statement may not see that job.
+UPDATE delivery_lane AS lane
+SET next_at = (
+    SELECT greatest(due_at, now() + unchanged.shut_s * interval '1 second') FROM delivery_job
+    WHERE lane_id = lane.id AND status = 'queued' AND due_at IS NOT NULL
+    ORDER BY due_at LIMIT 1
+)
+FROM (
+    SELECT id, shut_s
+    FROM json_to_recordset(%(lanes)s) AS seen (id bigint, version bigint, shut_s float8)
+    JOIN delivery_lane USING (id, version)
+    FOR NO KEY UPDATE OF delivery_lane SKIP LOCKED
+) AS unchanged
+WHERE lane.id = unchanged.id
+RETURNING lane.id, date_part('epoch', lane.next_at - now())
+
+-- name: unpark_lanes
+-- For when the reason that a lane was parked may be gone. `lane` is null for all of them.
+UPDATE delivery_lane SET next_at = least(next_at, now()), version = txid_current()
+WHERE id = ANY (ARRAY(
+    SELECT id FROM delivery_lane
+    WHERE route_id = ANY (%(routes)s::bigint[]) AND next_at IS NOT NULL
+      AND id = coalesce(%(lane)s::bigint, id)
+    ORDER BY id FOR NO KEY UPDATE
+))
+RETURNING id
+
+-- name: lease
+-- Leases the jobs that one of the `pick_` statements has locked.
+UPDATE delivery_job AS job
+SET status = 'delivering', lease = %(lease)s,
+    lease_until = now() + %(lease_s)s * interval '1 second'
+WHERE ctid = ANY (ARRAY({picked}))
+RETURNING id::text, lease, route_id, lane_id, api_key_id, order_key, callback_route_id, size,
+          attempts_count, tries, lost_leases, outcome_unknown,
+          date_part('epoch', now() - first_attempt_at), date_part('epoch', expires_at - now()),
+          CASE WHEN %(with_request)s THEN (SELECT request FROM delivery_payload WHERE job_id = id) END
+
+-- name: pick_due
+SELECT first_due.ctid
+FROM json_to_recordset(%(grants)s) AS granted (lane_id bigint, jobs int), LATERAL (
+    SELECT ctid FROM delivery_job
+    WHERE lane_id = granted.lane_id AND status = 'queued' AND due_at <= now()
+    ORDER BY due_at LIMIT granted.jobs FOR UPDATE SKIP LOCKED
+) AS first_due
+
+-- name: pick_abandoned
+-- After PostgreSQL's own restart, workers first get a moment to save what they hold.
+SELECT ctid FROM delivery_job
+WHERE status = 'delivering' AND lease_until < now()
+  AND pg_postmaster_start_time() < now() - interval '5 seconds'
+LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+
+-- name: pick_expired
+SELECT ctid FROM delivery_job
+WHERE status = 'queued' AND expires_at < now()
+ORDER BY expires_at LIMIT %(limit)s FOR UPDATE SKIP LOCKED
+
+-- name: renew_jobs
+UPDATE delivery_job SET lease_until = now() + %(lease_s)s * interval '1 second'
+WHERE id = ANY (ARRAY(
+    SELECT job.id
+    FROM json_to_recordset(%(leases)s) AS held (id uuid, lease bigint)
+    JOIN delivery_job AS job USING (id, lease)
+    FOR UPDATE OF job SKIP LOCKED
+))
+RETURNING id::text, lease
+
+-- name: record_results
+-- A result counts only under the job's current lease. Returns those with a callback that did.
+WITH result AS (
+    SELECT *, clock_timestamp() - (age_s + duration_s) * interval '1 second' AS started_at
+    FROM ROWS FROM (
+        json_to_recordset(%(results)s) AS (
+            id uuid, lease bigint, status text, tries int, lost_leases int, outcome_unknown bool,
+            cause text, error text, http_status int, duration_s float8,
+            wait_s float8, wait_reason text, age_s float8
+        ),
+        unnest(%(replies)b::bytea[])
+    ) AS result (
+        id, lease, status, tries, lost_leases, outcome_unknown, cause, error, http_status,
+        duration_s, wait_s, wait_reason, age_s, reply
+    )
+), counted AS (
+    UPDATE delivery_job AS job
+    SET status = result.status, lease = NULL, lease_until = NULL,
+        due_at = CASE WHEN result.status = 'queued' THEN coalesce(
+            clock_timestamp() + (result.wait_s - result.age_s) * interval '1 second', job.due_at
+        ) END,
+        finished_at = CASE WHEN result.status <> 'queued' THEN now() END,
+        first_attempt_at = coalesce(job.first_attempt_at, result.started_at),
+        attempts_count = job.attempts_count + (result.started_at IS NOT NULL)::int,
+        tries = result.tries, lost_leases = result.lost_leases,
+        outcome_unknown = result.outcome_unknown,
+        last_cause = coalesce(result.cause, job.last_cause),
+        last_error = coalesce(result.error, job.last_error),
+        last_status = CASE WHEN result.started_at IS NULL THEN job.last_status
+                           ELSE result.http_status END
+    FROM result
+    WHERE job.id = result.id AND job.lease = result.lease
+    RETURNING result.*, job.attempts_count, job.callback_route_id
+), attempts AS (
+    INSERT INTO delivery_attempt
+        (job_id, number, started_at, duration_ms, status, cause, error, wait_ms, wait_reason, reply)
+    SELECT id, attempts_count, started_at, duration_s * 1000, http_status, cause, error,
+           wait_s * 1000, coalesce(wait_reason, ''), reply
+    FROM counted WHERE started_at IS NOT NULL
+)
+SELECT id::text, lease, attempts_count FROM counted
+WHERE callback_route_id IS NOT NULL AND status <> 'queued'

@@ -1,0 +1,78 @@
+-- What operators do to jobs that are stored. Django's connections run these, a step at a time.
+
+-- name: list_jobs
+-- The ids that pass a filter, between two ids, read in order from each route and status that
+-- has any jobs. The direction is filled in as ASC or DESC.
+SELECT job.id
+FROM json_to_recordset(%(groups)s) AS wanted (route_id bigint, status text), LATERAL (
+    SELECT id FROM delivery_job
+    WHERE status = wanted.status AND route_id = wanted.route_id
+      AND id > %(after)s AND id < %(before)s
+      AND (%(lane_id)s::bigint IS NULL OR lane_id = %(lane_id)s)
+      AND (%(last_status)s::smallint IS NULL OR last_status = %(last_status)s)
+      AND (%(api_key_id)s::bigint IS NULL OR api_key_id = %(api_key_id)s)
+      AND (%(cause)s::text IS NULL OR last_cause = %(cause)s)
+    ORDER BY id {direction} LIMIT %(limit)s
+) AS job
+ORDER BY job.id {direction} LIMIT %(limit)s
+
+-- name: ordered_routes
+SELECT DISTINCT route_id FROM delivery_job WHERE id = ANY (%(ids)s::uuid[]) AND order_key IS NOT NULL
+
+-- name: replay_jobs
+-- An ordered job rejoins its key at the back.
+UPDATE delivery_job AS job
+SET status = 'queued', due_at = CASE WHEN order_key IS NULL THEN now() END,
+    position = picked.position, finished_at = NULL, first_attempt_at = NULL, expires_at = NULL,
+    tries = 0, lost_leases = 0
+FROM (
+    SELECT id, CASE WHEN order_key IS NOT NULL THEN nextval('delivery_job_position') END AS position
+    FROM (
+        SELECT id, order_key FROM delivery_job
+        WHERE id = ANY (%(ids)s::uuid[]) AND status || '' = 'failed'
+          AND (%(include_unknown)s OR NOT outcome_unknown)
+        ORDER BY id FOR UPDATE
+    ) AS failed
+) AS picked
+WHERE job.id = picked.id
+RETURNING route_id, order_key
+
+-- name: cancel_jobs
+UPDATE delivery_job SET status = 'cancelled', due_at = NULL, finished_at = now()
+WHERE id = ANY (ARRAY(
+    SELECT id FROM delivery_job
+    WHERE id = ANY (%(ids)s::uuid[])
+      AND status || '' = ANY (%(statuses)s::text[])
+      AND (%(include_unknown)s OR NOT outcome_unknown OR status <> 'failed')
+    ORDER BY id FOR UPDATE
+))
+RETURNING route_id, order_key
+
+-- name: lock_requests
+-- As many of the jobs as fit in `bytes`, and at least one. Finished ones come with no request.
+SELECT id, (SELECT request FROM delivery_payload WHERE job_id = id AND wanted)
+FROM (
+    SELECT id, status NOT IN ('delivered', 'cancelled') AS wanted,
+           sum(size) OVER (ORDER BY id) - size AS bytes_before
+    FROM (
+        SELECT id, status, size FROM delivery_job WHERE id = ANY (%(ids)s::uuid[])
+        ORDER BY id FOR UPDATE
+    ) AS locked
+) AS job
+WHERE bytes_before < %(bytes)s ORDER BY id
+
+-- name: rewrite_requests
+-- A job that waits out a refusal of its old credential needn't wait any longer.
+WITH given AS (
+    SELECT * FROM unnest(%(ids)s::uuid[], %(lanes)s::bigint[], %(requests)s::bytea[])
+        AS given (id, lane_id, request)
+), payloads AS (
+    UPDATE delivery_payload SET request = given.request FROM given
+    WHERE job_id = given.id AND given.request IS NOT NULL
+)
+UPDATE delivery_job AS job
+SET lane_id = given.lane_id,
+    due_at = CASE WHEN given.request IS NOT NULL AND due_at > now()
+                   AND last_cause IN ('unauthorized', 'quota_spent')
+                  THEN now() ELSE due_at END
+FROM given WHERE job.id = given.id

@@ -1,0 +1,135 @@
+"""Every request comes in here. Calls and submissions go straight to their views, as plain ASGI.
+
+Django gets the rest, with the key checked and the body already bounded.
+"""
+
+import asyncio
+import logging
+import re
+from collections.abc import Awaitable, Callable
+from urllib.parse import unquote
+
+import psycopg
+import redis
+from django.conf import settings
+
+from delivery.connections import fetch
+from delivery.inbound import CallerGone, Inbound, Message, Receive, Scope, Send
+from delivery.jobs.views import submit, submit_batch
+from delivery.relay.view import relay
+from delivery.services import Services, open_services
+from routes_app import auth, problems
+from routes_app.config import Caller
+from routes_app.problems import Problem
+from routes_app.snapshot import snapshot
+
+log = logging.getLogger(__name__)
+
+_THROUGH_A_ROUTE = re.compile(r"/api/v1/(relay|jobs|batches)/([^/]+)(.*)")
+_VIEWS = {"relay": relay, "jobs": submit, "batches": submit_batch}
+_NEEDS_NO_KEY = ("/api/v1/docs", "/api/v1/openapi.json")
+_MAX_DJANGO_BODY = 2**20
+# Each request that Django serves holds a thread.
+_DJANGO_THREADS = 16
+
+
+class FrontDoor:
+    def __init__(self, django: Callable[..., Awaitable[None]]) -> None:
+        self._django = django
+        self._django_threads = asyncio.Semaphore(_DJANGO_THREADS)
+        self._in_flight = 0
+        self._services: Services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._live(receive, send)
+        inbound = Inbound(scope, receive, send)
+        self._in_flight += 1
+        try:
+            await self._serve(inbound)
+        except CallerGone:
+            pass
+        except Exception as error:
+            problem = _as_problem(error)
+            if not inbound.responded:
+                await inbound.reply(problem.status, problem.headers, problem.body)
+        finally:
+            self._in_flight -= 1
+            inbound.release()
+        return None
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        async with open_services() as self._services:
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _serve(self, inbound: Inbound) -> None:
+        path = inbound.scope["raw_path"].decode("latin-1")
+        found = _THROUGH_A_ROUTE.fullmatch(path)
+        if not found and path.rstrip("/") in ("/healthz", "/readyz"):
+            return await self._report_health(inbound, ready="ready" in path)
+        if self._in_flight > settings.RELAY_MAX_REQUESTS:
+            detail = (
+                f"This process has its limit of {settings.RELAY_MAX_REQUESTS} requests in flight."
+            )
+            raise Problem(503, "overloaded", f"{detail} Try again shortly.", retry_after_s=1)
+        if not found or (found[1] != "relay" and inbound.scope["method"] != "POST"):
+            return await self._pass_to_django(inbound)
+        caller = await self._authenticate(inbound)
+        caller.require_scope("send", "admin")
+        name = unquote(found[2])
+        if not snapshot.route(name):
+            await self._services.refresh_snapshot(None)
+        route = snapshot.route(name)
+        # A key held to some routes doesn't learn which others exist.
+        caller.require_route(route.name if route else name)
+        if route is None:
+            raise problems.route_not_found()
+        return await _VIEWS[found[1]](self._services, inbound, caller, route, found[3])
+
+    async def _authenticate(self, inbound: Inbound) -> Caller:
+        key = auth.presented_key(inbound.headers)
+        if caller := auth.caller_for(key):
+            return caller
+        await self._services.refresh_snapshot(None)
+        if caller := auth.caller_for(key):
+            return caller
+        raise auth.unknown_key()
+
+    async def _pass_to_django(self, inbound: Inbound) -> None:
+        scope = inbound.scope
+        if scope["path"].startswith(("/api/", "/metrics")):
+            scope["path"] = scope["path"].rstrip("/")
+            if scope["path"] not in _NEEDS_NO_KEY:
+                await self._authenticate(inbound)
+        body = await inbound.read_body(_MAX_DJANGO_BODY)
+        # DRF takes a body with no stated length, a chunked one, for no body.
+        others = [header for header in scope["headers"] if header[0] != b"content-length"]
+        scope["headers"] = [*others, (b"content-length", b"%d" % len(body))]
+        messages: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive() -> Message:
+            return messages.pop() if messages else await inbound.receive()
+
+        async with self._django_threads:
+            inbound.responded = True
+            await self._django(scope, receive, inbound.send)
+
+    async def _report_health(self, inbound: Inbound, *, ready: bool) -> None:
+        if ready:
+            await self._services.redis.ping()
+            await fetch(self._services.pool, "SELECT 1")
+        await inbound.reply_json(200, {"status": "ok"}, {})
+
+
+def _as_problem(error: Exception) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, psycopg.OperationalError):
+        return problems.database_unavailable()
+    if isinstance(error, redis.RedisError):
+        return problems.redis_unavailable()
+    log.error("A request failed", exc_info=error)
+    return problems.internal_error()

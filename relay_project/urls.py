@@ -1,0 +1,28 @@
+"""What Django serves. Calls, submissions and health checks are in `front_door`."""
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.urls import include, path
+from django.views import defaults
+
+from routes_app import problems
+from routes_app.api.errors import problem_response
+
+urlpatterns = [
+    path("api/v1/", include("routes_app.api.urls")),
+    path("api/v1/", include("delivery.api.urls")),
+    path("admin/", admin.site.urls),
+]
+
+
+def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if not request.path.startswith("/api"):
+        return defaults.page_not_found(request, exception)
+    detail = "The API has nothing at this path. /api/v1/docs lists what it has."
+    return problem_response(problems.Problem(404, "not_found", detail))
+
+
+def handler500(request: HttpRequest) -> HttpResponse:
+    if not request.path.startswith("/api"):
+        return defaults.server_error(request)
+    return problem_response(problems.internal_error())
