@@ -8,10 +8,12 @@ from msgspec import Struct
 
 from delivery import events
 from delivery.gate import Gate, Lane, Ticket
+from delivery.masking import Masker
 from delivery.outbound import NoReply, Outbound
 from delivery.reply import Reply
 from delivery.request import Request, outgoing_headers
 from delivery.retry import Decision
+from delivery.telemetry.meter import meter
 from delivery.verdicts import (
     INSPECT_BYTES,
     Cause,
@@ -104,9 +106,11 @@ class Sender:
                 attempt=number,
                 status=reply.status,
                 wait_s=verdict.wait_s,
-                headers=rate_limit_headers(reply.headers),
+                headers=Masker(route, request).headers(rate_limit_headers(reply.headers)),
             )
-        return Attempt(errand, number, verdict, reply, time.monotonic() - started, timed_out)
+        duration_s = time.monotonic() - started
+        meter.count_attempt(route.id, errand.kind, verdict.cause, duration_s)
+        return Attempt(errand, number, verdict, reply, duration_s, timed_out)
 
 
 async def _read_verdict(reply: Reply, path: str, deadline: float) -> Verdict:

@@ -10,6 +10,7 @@ from django.dispatch import Signal
 
 from delivery.gate import Lane
 from delivery.request import lane_name
+from delivery.telemetry.meter import meter
 from routes_app.snapshot import snapshot
 
 log = logging.getLogger(__name__)
@@ -34,5 +35,6 @@ SIGNALS = {
 def emit(event: str, lane: Lane, details: dict[str, object]) -> None:
     route = snapshot.routes.get(lane.route_id)
     fields = {"event": event, "route": route and route.name, "lane": lane_name(lane.id), **details}
+    meter.count(lane.route_id, "events", event)
     log.info(event, extra=fields)
     SIGNALS[event].send_robust(sender=None, **fields)

@@ -20,6 +20,9 @@ from delivery.gate import Gate
 from delivery.idempotency import CallKeys
 from delivery.jobs.store import JobStore
 from delivery.outbound import Outbound
+from delivery.telemetry.meter import FLUSH_EVERY_S, Reporter, meter
+from delivery.telemetry.records import Role
+from delivery.upkeep import repeat
 from routes_app import keyring
 from routes_app.snapshot import snapshot
 
@@ -59,10 +62,13 @@ def prepare_process() -> None:
 
 
 @asynccontextmanager
-async def open_services() -> AsyncIterator[Services]:
+async def open_services(role: Role = "web") -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(async_redis())
         pool = await stack.enter_async_context(database_pool(size=_POOL_SIZE))
+        reporter = Reporter(meter, client, role)
+        stack.push_async_callback(reporter.flush, leaving=True)
+        await stack.enter_async_context(in_background(repeat(reporter.flush, FLUSH_EVERY_S)))
         outbound = Outbound(settings.RELAY_CA_FILE)
         gate = Gate(client, on_event=events.emit)
         call_keys = CallKeys(pool)

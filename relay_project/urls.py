@@ -5,12 +5,14 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 from django.views import defaults
 
+from delivery.telemetry.metrics import Metrics
 from routes_app import problems
 from routes_app.api.errors import problem_response
 
 urlpatterns = [
     path("api/v1/", include("routes_app.api.urls")),
     path("api/v1/", include("delivery.api.urls")),
+    path("metrics", Metrics.as_view()),
     path("admin/", admin.site.urls),
 ]
 

@@ -76,6 +76,11 @@ def masked(url: str) -> str:
     return _SECRETS.sub(lambda found: "".join(found.groups("")) + MASK, url)
 
 
+def secrets_in(url: str) -> list[str]:
+    """The parts that `masked` hides."""
+    return [found[0].removeprefix("".join(found.groups(""))) for found in _SECRETS.finditer(url)]
+
+
 def _check_host(host: str, port: int | None) -> None:
     if addresses.literal_address(host):
         if reason := addresses.refusal(host, allow_private=True):

@@ -15,6 +15,7 @@ from delivery.jobs.results import Result
 from delivery.jobs.store import insert_jobs, lock_order, promote_heads
 from delivery.jobs.submission import Submission
 from delivery.services import Services
+from delivery.telemetry.meter import meter
 from routes_app.snapshot import snapshot
 
 _TRY_AGAIN_S = 0.5
@@ -24,7 +25,7 @@ _TRIES_AT_AN_ODD_ERROR = 5
 class Recorder:
     def __init__(self, services: Services, agenda: Agenda) -> None:
         self._services, self._agenda = services, agenda
-        self._together = Batcher(self._commit)
+        self._together = Batcher(self._commit, lambda r: len(r.reply.body) if r.reply else 0)
 
     async def record(self, result: Result) -> None:
         """Waits out any outage: a result that is dropped means a request sent twice."""
@@ -56,6 +57,8 @@ class Recorder:
         for result in results:
             if (row := result.row).status == "queued":
                 self._agenda.look_at(result.job.route_id, (row.wait_s or 0) - (row.age_s or 0))
+            else:
+                meter.count(result.job.route_id, "jobs", row.status)
         return [None] * len(results)
 
 

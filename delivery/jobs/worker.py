@@ -58,7 +58,10 @@ class Worker:
 
     async def _serve(self) -> None:
         # A lost claim only means that its job is claimed again, so claims skip the disk's flush.
-        async with open_services() as services, database_pool(size=3, durable=False) as quick_pool:
+        async with (
+            open_services("worker") as services,
+            database_pool(size=3, durable=False) as quick_pool,
+        ):
             dispatcher = Dispatcher(services, quick_pool)
             sweep = Sweep(quick_pool, dispatcher.agenda, dispatcher.recorder)
             self._running = asyncio.get_running_loop(), dispatcher

@@ -16,6 +16,7 @@ from delivery.relay.response import send_body, send_head
 from delivery.reply import ReplyBroken, StoredReply
 from delivery.request import Request, lane_id_of, lane_of
 from delivery.services import Services
+from delivery.telemetry.calls import record_call
 from routes_app import problems
 from routes_app.config import Caller, RouteConfig
 from routes_app.problems import Problem, whole_seconds
@@ -49,6 +50,7 @@ class _View:
         self._route = call.errand.route
         # On the idempotency key, until it is settled.
         self._lease: Lease | None = None
+        self._became_job = False
 
     async def serve(self, claim: Claim | None) -> None:
         if claim:
@@ -77,6 +79,7 @@ class _View:
             self._call.close()
             if self._lease:
                 self._services.call_keys.settle(self._lease, None)
+            record_call(self._call, became_job=self._became_job)
         return None
 
     def own_headers(self, present: dict[str, str] | None = None) -> dict[str, str]:
@@ -133,6 +136,7 @@ class _View:
         submission.takes_over = self._lease
         submission.job.outcome_unknown = any(a.verdict.unanswered for a in call.attempts)
         accepted = await self._services.jobs.submit(submission)
+        self._became_job = True
         headers = self.own_headers() | {"preference-applied": "respond-async"}
         headers.pop("x-should-retry", None)
         await self._settle(None)
