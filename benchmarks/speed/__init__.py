@@ -1,0 +1,1 @@
+"""Relay beside its peers, in one run: `python -m benchmarks.speed`."""
