@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 from contextlib import ExitStack
-from importlib.util import find_spec
 from pathlib import Path
 
 import django
@@ -17,9 +16,8 @@ for name in [name for name in os.environ if name.startswith("RELAY_")]:
     del os.environ[name]
 os.environ["RELAY_DATA_DIR"] = str(DATA_DIR)
 os.environ["RELAY_SECRET"] = "a-secret-for-the-tests-and-for-nothing-else"
-if find_spec("relay_project.settings"):
-    os.environ["DJANGO_SETTINGS_MODULE"] = "relay_project.settings"
-    django.setup()
+os.environ["DJANGO_SETTINGS_MODULE"] = "relay_project.settings"
+django.setup()
 
 from relay_project import config  # noqa: E402
 from relay_project.launcher import folder, private_postgres, private_redis, reach  # noqa: E402

@@ -25,10 +25,8 @@ PRIVATE_SERVER_PATIENCE_S = 600
 
 def load_django() -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "relay_project.settings")
-    try:
-        django.setup()
-    except psycopg.ProgrammingError:
-        raise reach.malformed("RELAY_DATABASE_URL") from None
+    reach.check_syntax(config.database_url(), config.redis_url())
+    django.setup()
 
 
 def reach_servers(wait_for_private: bool = False) -> None:

@@ -30,6 +30,7 @@ SETTINGS = {
     "max_connections": "400",
     "shared_buffers": "256MB",
     "max_wal_size": "2GB",
+    "max_logical_replication_workers": "0",
     "random_page_cost": "1.1",
     # Compiling or spreading a statement takes longer than running any of the queue's.
     "jit": "off",
@@ -45,6 +46,15 @@ SETTINGS = {
     "log_line_prefix": "",
     "timezone": "UTC",
 }
+CHATTER = (
+    "starting PostgreSQL",
+    "listening on Unix socket",
+    "database system was shut down",
+    "database system is starting up",
+    "received fast shutdown request",
+    "aborting any active transactions",
+    "shutting down",
+)
 
 
 def server(folder: Path) -> Program:
@@ -60,6 +70,7 @@ def server(folder: Path) -> Program:
         [str(programs / "postgres"), "-D", path, *settings],
         stop_signal=signal.SIGINT,
         stop_wait_s=120,
+        chatter=CHATTER,
         user=_user(),
         inherited_fds=fds,
         pid_file=pid_file(folder, "postgres"),

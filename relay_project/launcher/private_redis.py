@@ -17,6 +17,16 @@ SETTINGS = {
     "save": "31536000 1",
     "stop-writes-on-bgsave-error": "no",
 }
+CHATTER = (
+    "Redis is starting",
+    "just started",
+    "Configuration loaded",
+    "Server initialized",
+    "overcommit",  # matters to background saves, of which there are none
+    "scheduling shutdown",
+    "User requested shutdown",
+    "ready to exit",
+)
 
 
 def server(folder: Path) -> Program:
@@ -31,7 +41,7 @@ def server(folder: Path) -> Program:
     home.chmod(0o700)
     settings = (word for name, value in SETTINGS.items() for word in (f"--{name}", *value.split()))
     argv = [executable, "--dir", str(home), *settings]
-    return Program("redis", argv, pid_file=pid_file(folder, "redis"))
+    return Program("redis", argv, chatter=CHATTER, pid_file=pid_file(folder, "redis"))
 
 
 def discard_snapshot(folder: Path) -> None:

@@ -26,6 +26,8 @@ class Program:
     stop_wait_s: int = 30
     # It finishes its requests before it stops, which an impatient operator may cut short.
     drains: bool = False
+    # Lines of its output that hold any of these tell the operator nothing, and are dropped.
+    chatter: Sequence[str] = ()
     user: pwd.struct_passwd | None = None
     inherited_fds: Sequence[int] = ()
     # Locked for as long as the process, or any child of it, lives.

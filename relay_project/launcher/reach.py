@@ -13,6 +13,17 @@ from relay_project.launcher import LaunchError
 TIMEOUT_S = 5
 
 
+def check_syntax(database_url: str, redis_url: str) -> None:
+    try:
+        psycopg.conninfo.conninfo_to_dict(database_url)
+    except psycopg.ProgrammingError:
+        raise _malformed("RELAY_DATABASE_URL") from None
+    try:
+        redis.ConnectionPool.from_url(redis_url).make_connection()
+    except (ValueError, TypeError, redis.RedisError):
+        raise _malformed("RELAY_REDIS_URL") from None
+
+
 def database(url: str, patience_s: float = 0) -> None:
     def connect() -> None:
         psycopg.connect(url, connect_timeout=TIMEOUT_S).close()
@@ -21,8 +32,6 @@ def database(url: str, patience_s: float = 0) -> None:
         _keep_trying(connect, psycopg.OperationalError, patience_s)
     except psycopg.OperationalError as error:
         raise _unreachable("PostgreSQL", "RELAY_DATABASE_URL", error) from None
-    except psycopg.ProgrammingError:
-        raise malformed("RELAY_DATABASE_URL") from None
 
 
 def broker(url: str, patience_s: float = 0) -> None:
@@ -34,8 +43,6 @@ def broker(url: str, patience_s: float = 0) -> None:
         _keep_trying(ping, redis.ConnectionError, patience_s)
     except redis.RedisError as error:
         raise _unreachable("Redis", "RELAY_REDIS_URL", error) from None
-    except (ValueError, TypeError):
-        raise malformed("RELAY_REDIS_URL") from None
 
 
 def _keep_trying(attempt: Callable[[], None], failure: type[Exception], patience_s: float) -> None:
@@ -56,7 +63,7 @@ def _unreachable(server: str, setting: str, error: Exception) -> LaunchError:
     )
 
 
-def malformed(setting: str) -> LaunchError:
+def _malformed(setting: str) -> LaunchError:
     # The parser's own complaint would quote the URL, password included.
     return LaunchError(
         f"{setting} is not a valid URL. Check its options, and percent-encode its password."

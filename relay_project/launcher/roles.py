@@ -20,7 +20,7 @@ from relay_project.launcher.program import Program
 from relay_project.launcher.supervision import Child, Steps, Supervisor
 
 # -P: a module in the current folder must not stand in for one of Relay's.
-PYTHON = (sys.executable, "-P", "-m")
+PYTHON = (sys.executable, "-P")
 DRAIN_S = 900
 OPEN_FILES = 2**17
 
@@ -73,7 +73,7 @@ def _check(supervisor: Supervisor) -> Steps:
 
 
 def _command(name: str, *arguments: str) -> Program:
-    return Program(name, [*PYTHON, "relay_project", name, *arguments])
+    return Program(name, [*PYTHON, "-m", "relay_project", name, *arguments])
 
 
 def _web_processes(listener: socket.socket) -> list[Program]:
@@ -86,10 +86,10 @@ def _web_processes(listener: socket.socket) -> list[Program]:
 
 
 def _workers() -> list[Program]:
-    argv = [*PYTHON, "celery", "--quiet", "-A", "relay_project", "worker", "--hostname"]
-    names = [f"worker-{number}" for number in range(1, config.WORKER_PROCESSES + 1)]
+    argv = [*PYTHON, "-m", "celery", "--quiet", "-A", "relay_project", "worker"]
     return [
-        Program(name, [*argv, f"{name}@%h"], stop_wait_s=DRAIN_S, drains=True) for name in names
+        Program(f"worker-{number}", argv, stop_wait_s=DRAIN_S, drains=True)
+        for number in range(1, config.WORKER_PROCESSES + 1)
     ]
 
 

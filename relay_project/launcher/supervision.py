@@ -44,6 +44,7 @@ class Child(Subprocess):  # type: ignore[misc]
         self.said: list[str] | None = None if restart else []
 
     def hear(self, lines: list[str]) -> None:
+        lines = [line for line in lines if not any(part in line for part in self.program.chatter)]
         if self.said is None:
             output.write([output.as_json(self.program.name, line) for line in lines])
         else:
