@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import warnings
 from typing import Any
 
 import django
@@ -27,6 +28,8 @@ def _broker_settings(url: str) -> dict[str, Any]:
 
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "relay_project.settings")
+# Its advice, to pass --uid, would shut the worker out of root's data folder.
+warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
 
 # Celery's Django fixup would run the system checks at each start and close connections per task.
 app = Celery("relay", fixups=[], include=["delivery.jobs.tasks"])
