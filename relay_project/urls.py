@@ -6,6 +6,7 @@ from django.urls import include, path
 from django.views import defaults
 
 from delivery.telemetry.metrics import Metrics
+from relay_project.openapi import views as openapi
 from routes_app import problems
 from routes_app.api.errors import problem_response
 
@@ -13,8 +14,16 @@ urlpatterns = [
     path("api/v1/", include("routes_app.api.urls")),
     path("api/v1/", include("delivery.api.urls")),
     path("metrics", Metrics.as_view()),
+    path("api/v1/openapi.json", openapi.Description.as_view()),
+    path("api/v1/docs", openapi.Docs.as_view()),
     path("admin/", admin.site.urls),
 ]
+
+
+def handler400(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if not request.path.startswith("/api"):
+        return defaults.bad_request(request, exception)
+    return problem_response(problems.invalid("The request's Host header or query is malformed."))
 
 
 def handler404(request: HttpRequest, exception: Exception) -> HttpResponse:

@@ -15,10 +15,14 @@ _HOST = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?")
 _URL_PUNCTUATION = "!$%&'()*+,/:;=?@[]~"
 _SECRETS = re.compile(
     r"""(?<=://)[^/?]+(?=@)                                   # user and password
-    | (?P<name>[?&][^=&]*(?:key|token|secret|sig|pass|auth|code|credential)[^=&]*=)[^&]+
+    | (?P<name>[?&](?=[^=&]{0,40}(?:key|token|secret|sig|pass|pwd|auth|code|credential|appid|jwt))
+        [^=&]{1,80}=)[^&]+
+    | (?<==)(?=[^&=]*\d)(?=[^&=]*[A-Za-z])[\w.~%+-]{20,}[^&]*   # any long random value
     | (?P<hook>/(?:services|workflows|triggers|webhooks|webhookb2|hooks/catch)/[^/?]+/)
         (?=[^?]*\d)[^?]{12,}                                  # Slack, Discord, Teams, Zapier
     | (?P<bot>/bot)\d+:[\w-]+                                 # Telegram
+    | (?P<ifttt>/with/key/)[^/?]+
+    | (?<=/)(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}(?=[/?]|$)
     | (?<=/)(?=[\w-]*\d)(?=[\w-]*[A-Za-z])\w[\w-]{31,}(?=[/?]|$)  # any long random segment
     """,
     re.VERBOSE | re.IGNORECASE,

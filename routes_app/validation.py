@@ -20,7 +20,9 @@ _MAX_PARTITIONS = 10
 _Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 
 
-class _RateLimit(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class RateLimit(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """At most `limit` requests in `window_ms`, on the whole route unless `per` is partition."""
+
     limit: _Count
     window_ms: Annotated[int, msgspec.Meta(ge=1, le=YEAR_MS)]
     burst: _Count | None = None
@@ -48,7 +50,7 @@ def rate_limits(value: Any) -> list[dict[str, Any]]:
     if isinstance(value, list):
         value = [_with_plain_per(item) for item in value]
     try:
-        limits = msgspec.convert(value, list[_RateLimit], strict=False)
+        limits = msgspec.convert(value, list[RateLimit], strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(
             f'{error}. Give a list like [{{"limit": 50, "window_ms": 1000}}].'

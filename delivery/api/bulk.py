@@ -10,6 +10,7 @@ from rest_framework.views import APIView
 
 from delivery.api.filters import FilterSerializer, job_filter, reachable_jobs
 from delivery.jobs import recovery
+from routes_app.api.described import component, described
 from routes_app.models import Scope
 
 
@@ -28,7 +29,11 @@ class SelectionSerializer(FilterSerializer):
         return given
 
 
+_SELECTS: dict[str, Any] = {"body": SelectionSerializer, "refusals": [404]}
+
+
 class Replay(APIView):
+    @described("jobs.replay", "Start failed jobs afresh", reply=component("Replayed"), **_SELECTS)
     def post(self, request: Request) -> Response:
         tally = _apply(recovery.replay, request)
         return Response({"replayed": tally.done, "skipped": tally.skipped})
@@ -37,6 +42,12 @@ class Replay(APIView):
 class Cancel(APIView):
     scopes = [Scope.SEND, Scope.ADMIN]
 
+    @described(
+        "jobs.cancel_many",
+        "Cancel queued jobs and discard failed ones",
+        reply=component("Cancelled"),
+        **_SELECTS,
+    )
     def post(self, request: Request) -> Response:
         tally = _apply(recovery.cancel, request)
         return Response({"cancelled": tally.done, "skipped": tally.skipped})

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from delivery.verdicts import explain, parse_instant
+from routes_app.api.described import component, described
 from routes_app.api.parsing import StrictSerializer
 from routes_app.models import Scope
 
@@ -47,6 +48,12 @@ class ResponseToExplainSerializer(StrictSerializer):
 class Explain(APIView):
     scopes = Scope.values
 
+    @described(
+        "explain.response",
+        "Say what Relay makes of a response",
+        body=ResponseToExplainSerializer,
+        reply=component("Explanation"),
+    )
     def post(self, request: Request) -> Response:
         given = ResponseToExplainSerializer.read(request.data)
         body, path = (given["body"] or "").encode(), given["path"] or ""

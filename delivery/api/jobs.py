@@ -10,9 +10,10 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from delivery.api.filters import FilterSerializer, job_filter, reachable_jobs, route_ids
-from delivery.api.serializers import JobDetailSerializer, JobSerializer
+from delivery.api.serializers import JobDetailSerializer, JobPageSerializer
 from delivery.jobs import queries, recovery
 from delivery.models import Job, Status
+from routes_app.api.described import component, described
 from routes_app.api.parsing import StrictSerializer
 from routes_app.models import Scope
 from routes_app.problems import Problem
@@ -30,27 +31,38 @@ class StatsQuerySerializer(StrictSerializer):
 class JobList(APIView):
     scopes = [Scope.SEND, Scope.ADMIN]
 
+    @described(
+        "jobs.list",
+        "List jobs, newest first",
+        query=ListQuerySerializer,
+        reply=JobPageSerializer,
+        refusals=[404],
+    )
     def get(self, request: Request) -> Response:
         given = ListQuerySerializer.read(request.query_params)
         limit = given["limit"]
         jobs = queries.newest_jobs(job_filter(request, given), limit + 1, given.get("cursor"))
         cursor = str(jobs[limit - 1].id) if len(jobs) > limit else None
-        return Response(
-            {
-                "results": JobSerializer(jobs[:limit], many=True).data,
-                "next_cursor": cursor,
-                "next": cursor
-                and replace_query_param(request.build_absolute_uri(), "cursor", cursor),
-            }
-        )
+        url = cursor and replace_query_param(request.build_absolute_uri(), "cursor", cursor)
+        page = {"results": jobs[:limit], "next_cursor": cursor, "next": url}
+        return Response(JobPageSerializer(page).data)
 
 
 class JobDetail(APIView):
     scopes = [Scope.SEND, Scope.ADMIN]
 
+    @described(
+        "jobs.read", "Read a job and its attempts", reply=JobDetailSerializer, refusals=[404]
+    )
     def get(self, request: Request, id: str) -> Response:
         return Response(JobDetailSerializer(_job(request, id)).data)
 
+    @described(
+        "jobs.cancel",
+        "Cancel a queued job, or discard a failed one",
+        reply=JobDetailSerializer,
+        refusals=[404, 409],
+    )
     def delete(self, request: Request, id: str) -> Response:
         recovery.cancel([_job(request, id).id])
         job = _job(request, id)
@@ -63,6 +75,13 @@ class JobDetail(APIView):
 class JobResponse(APIView):
     scopes = [Scope.SEND, Scope.ADMIN]
 
+    @described(
+        "jobs.response",
+        "Read the body of a job's final response, in the upstream's own media type",
+        reply=bytes,
+        status=(200, "*/*"),
+        refusals=[404],
+    )
     def get(self, request: Request, id: str) -> HttpResponse:
         job = _job(request, id)
         if (reply := job.final_reply()) is None:
@@ -84,6 +103,13 @@ class JobResponse(APIView):
 class Stats(APIView):
     scopes = [Scope.ADMIN, Scope.METRICS]
 
+    @described(
+        "jobs.count",
+        "Count the jobs of each status",
+        query=StatsQuerySerializer,
+        reply=component("Counts"),
+        refusals=[404],
+    )
     def get(self, request: Request) -> Response:
         given = StatsQuerySerializer.read(request.query_params)
         return Response(queries.counts(route_ids(request, given.get("route"))))

@@ -9,33 +9,49 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from delivery import lanes
+from routes_app.api.described import component, described
 from routes_app.api.parsing import StrictSerializer
-from routes_app.api.routes import route_named
+from routes_app.api.routes import HeadersField, route_named
 from routes_app.config import RouteConfig, config_of
 from routes_app.problems import Problem
 
 
 class NewHeadersSerializer(StrictSerializer):
-    headers = serializers.JSONField()
+    headers = HeadersField()
 
 
 class LaneList(APIView):
+    @described(
+        "lanes.list",
+        "List a route's lanes, fullest first",
+        reply={"type": "array", "items": component("Lane")},
+        refusals=[404],
+    )
     def get(self, request: Request, name: str) -> Response:
         route = config_of(route_named(request, name))
         return Response(
             [_shown(lane) for lane in lanes.describe(route, lanes.known_lane_ids(route))]
         )
 
+    @described("lanes.forget_all", "Forget what was learned of a route", status=204, refusals=[404])
     def delete(self, request: Request, name: str) -> Response:
         lanes.forget(config_of(route_named(request, name)))
         return Response(status=204)
 
 
 class LaneDetail(APIView):
+    @described("lanes.read", "Read a lane", reply=component("Lane"), refusals=[404])
     def get(self, request: Request, name: str, id: str) -> Response:
         route, lane_id = _lane(request, name, id)
         return Response(_shown(lanes.describe(route, [lane_id])[0]))
 
+    @described(
+        "lanes.replace_headers",
+        "Give a lane's queued and failed jobs a new credential",
+        body=NewHeadersSerializer,
+        reply=component("MovedJobs"),
+        refusals=[404],
+    )
     def patch(self, request: Request, name: str, id: str) -> Response:
         route, lane_id = _lane(request, name, id)
         headers = NewHeadersSerializer.read(request.data)["headers"]
@@ -45,6 +61,7 @@ class LaneDetail(APIView):
             raise serializers.ValidationError({"headers": [str(error)]}) from None
         return Response({"updated": sum(moved.values()), "lanes": list(moved)})
 
+    @described("lanes.forget", "Forget what was learned of a lane", status=204, refusals=[404])
     def delete(self, request: Request, name: str, id: str) -> Response:
         lanes.forget(*_lane(request, name, id))
         return Response(status=204)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from delivery.models import AttemptRecord, Job, Status
@@ -76,6 +77,12 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         return job.last_error or None
 
 
+class JobPageSerializer(serializers.Serializer[object]):
+    results = JobSerializer(many=True)
+    next_cursor = serializers.CharField(allow_null=True)
+    next = serializers.CharField(allow_null=True, help_text="The next page's URL.")
+
+
 class ResponseSerializer(serializers.Serializer[object]):
     status = serializers.IntegerField()
     headers = serializers.ListField(child=serializers.ListField(child=serializers.CharField()))
@@ -89,6 +96,7 @@ class JobDetailSerializer(JobSerializer):
     class Meta(JobSerializer.Meta):
         fields = [*JobSerializer.Meta.fields, "attempts", "response"]
 
+    @extend_schema_field(ResponseSerializer(allow_null=True))
     def get_response(self, job: Job) -> dict[str, object] | None:
         if (reply := job.final_reply()) is None:
             return None

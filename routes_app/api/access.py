@@ -33,11 +33,14 @@ class KeyAuthentication(BaseAuthentication):
 
 
 class HasScope(BasePermission):
-    """A view is for admin keys unless its `scopes` say otherwise."""
-
     def has_permission(self, request: Request, view: "APIView") -> bool:
-        caller_of(request).require_scope(*getattr(view, "scopes", [Scope.ADMIN]))
+        caller_of(request).require_scope(*scopes_of(view))
         return True
+
+
+def scopes_of(view: object) -> list[str]:
+    """A view is for admin keys unless its `scopes` say otherwise."""
+    return getattr(view, "scopes", [Scope.ADMIN])
 
 
 def caller_of(request: Request) -> Caller:

@@ -6,7 +6,7 @@ from typing import Any
 import redis
 from django.core import exceptions as django_errors
 from django.db import IntegrityError, InterfaceError, OperationalError
-from django.http import Http404, HttpResponse
+from django.http import HttpResponse
 from rest_framework import exceptions
 from rest_framework.serializers import as_serializer_error
 
@@ -28,12 +28,13 @@ def _as_problem(error: Exception) -> Problem | None:
         case Problem():
             return error
         case exceptions.ValidationError() | django_errors.ValidationError():
-            errors = as_serializer_error(error)
+            errors = _plain(as_serializer_error(error))
             return Problem(400, "invalid_request", " ".join(_sentences(errors)), errors=errors)
+        case exceptions.MethodNotAllowed():
+            detail = f"{error.detail} The Allow header lists this path's methods."
+            return Problem(405, "method_not_allowed", detail)
         case exceptions.APIException():
             return Problem(error.status_code, error.default_code, str(error.detail))
-        case Http404():
-            return Problem(404, "not_found", str(error))
         case django_errors.SuspiciousOperation():
             return problems.invalid(str(error))
         case IntegrityError():
@@ -43,6 +44,13 @@ def _as_problem(error: Exception) -> Problem | None:
         case redis.RedisError():
             return problems.redis_unavailable()
     return None
+
+
+def _plain(errors: Any) -> Any:
+    """DRF's messages are a subclass of str, which msgspec doesn't encode."""
+    if isinstance(errors, dict):
+        return {str(name): _plain(inner) for name, inner in errors.items()}
+    return [_plain(inner) for inner in errors] if isinstance(errors, list) else str.__str__(errors)
 
 
 def _sentences(errors: Any, field: str = "") -> Iterator[str]:

@@ -1,9 +1,12 @@
 """Reading API requests as people really send them."""
 
-from collections.abc import Iterable, Mapping
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from itertools import islice
+from typing import IO, Any, NoReturn
 
 import msgspec
+from django.http import QueryDict
 from rest_framework import serializers
 from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.parsers import BaseParser
@@ -11,6 +14,8 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
 from routes_app.problems import invalid
+
+_MOST_NAMED = 10
 
 
 class AnyJSONParser(BaseParser):
@@ -40,22 +45,35 @@ class AlwaysJSON(BaseContentNegotiation):
 
 
 class LooseChoiceField(serializers.ChoiceField):
+    def fail(self, key: str, **details: Any) -> NoReturn:
+        if key == "invalid_choice":
+            raise serializers.ValidationError(f"Give one of: {', '.join(self.choices)}.")
+        super().fail(key, **details)
+
     def to_internal_value(self, data: Any) -> Any:
         return super().to_internal_value(data.strip().lower() if isinstance(data, str) else data)
 
 
+# A misspelt limit or filter must not pass as no limit or filter. This is no docstring because
+# the OpenAPI description would show it on every subclass.
 class StrictSerializer(serializers.Serializer[Any]):
-    """Refuses unknown fields: a misspelt limit or filter must not pass as no limit or filter."""
-
     serializer_choice_field: Any = LooseChoiceField
 
     def to_internal_value(self, data: Any) -> Any:
-        if isinstance(data, Mapping) and (unknown := [n for n in data if n not in self.fields]):
-            raise serializers.ValidationError({name: ["Unknown field."] for name in unknown})
+        if isinstance(data, Mapping) and (faults := dict(islice(self._faults(data), _MOST_NAMED))):
+            raise serializers.ValidationError(faults)
         return super().to_internal_value(data)
 
     @classmethod
-    def read(cls, data: Any) -> dict[str, Any]:
-        serializer = cls(data=data)
+    def read(cls, data: Any, *, partial: bool = False) -> dict[str, Any]:
+        serializer = cls(data=data, partial=partial)
         serializer.is_valid(raise_exception=True)
         return dict(serializer.validated_data)
+
+    def _faults(self, data: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
+        for name in data:
+            if name not in self.fields:
+                near = get_close_matches(name[:100].lower(), list(self.fields), n=1)
+                yield name[:100], ["Unknown field." + (f" Did you mean {near[0]}?" if near else "")]
+            elif isinstance(data, QueryDict) and len(data.getlist(name)) > 1:
+                yield name, ["Give this only once."]

@@ -3,14 +3,16 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import ProtectedError, QuerySet
-from rest_framework import serializers, viewsets
-from rest_framework.permissions import SAFE_METHODS
+from django.db.models import ProtectedError, Q
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
 from routes_app import problems
 from routes_app.api.access import caller_of
+from routes_app.api.described import component, described
 from routes_app.api.parsing import LooseChoiceField, StrictSerializer
 from routes_app.models import Route
 from routes_app.models.route import shown
@@ -21,19 +23,37 @@ from routes_app.validation import NAME
 _OPTIONAL: dict[str, Any] = {"required": False, "allow_null": True}
 
 
+@extend_schema_field({"type": "object", "additionalProperties": {"type": "string"}})
+class HeadersField(serializers.JSONField):
+    pass
+
+
+@extend_schema_field({"type": "array", "items": component("RateLimit")})
+class RateLimitsField(serializers.JSONField):
+    pass
+
+
+@extend_schema_field({"type": "array", "items": {"type": "string"}})
+class PartitionsField(serializers.JSONField):
+    pass
+
+
+# Only reads types: the model's own `full_clean` judges the values.
 class RouteSerializer(StrictSerializer, serializers.ModelSerializer[Route]):
-    """Only reads types: the model's own `full_clean` judges the values."""
+    """A field that is null, or that POST or PUT leaves out, takes its default."""
 
     destination_url = serializers.CharField()
     path = serializers.CharField(allow_blank=True, **_OPTIONAL)
     provider = LooseChoiceField(PROVIDERS, **_OPTIONAL)
-    rate_limits = serializers.JSONField(**_OPTIONAL)
-    headers = serializers.JSONField(**_OPTIONAL)
+    rate_limits = RateLimitsField(**_OPTIONAL)
+    partition_by = PartitionsField(**_OPTIONAL)
+    headers = HeadersField(**_OPTIONAL)
     signing_secret = serializers.CharField(allow_blank=True, **_OPTIONAL)
 
     class Meta:
         model = Route
         fields = [field.name for field in Route._meta.fields]
+        extra_kwargs = {f.name: _OPTIONAL for f in Route._meta.fields if f.has_default()}
 
     def to_representation(self, route: Route) -> dict[str, Any]:
         secret = ("destination_url", "headers", "signing_secret")
@@ -45,50 +65,59 @@ class RouteSerializer(StrictSerializer, serializers.ModelSerializer[Route]):
             "allow_private_network": route.reaches_private_network,
         }
 
-    def create(self, validated_data: dict[str, Any]) -> Route:
-        return self.update(Route(), validated_data)
 
-    def update(self, route: Route, validated_data: dict[str, Any]) -> Route:
-        left_out = (
-            {} if self.partial else {n: None for n, f in self.fields.items() if not f.read_only}
-        )
-        for name, value in (left_out | validated_data).items():
-            default = Route._meta.get_field(name).get_default()  # type: ignore[union-attr]
-            setattr(route, name, default if value is None else value)
-        route.full_clean()
-        route.save()
-        transaction.on_commit(snapshot.refresh, robust=True)
-        return route
+class RouteList(APIView):
+    @described("routes.list", "List the routes", reply=RouteSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        held_to = caller_of(request).routes
+        routes = Route.objects.filter(name__in=held_to) if held_to else Route.objects.all()
+        return Response(RouteSerializer(routes, many=True).data)
 
-
-class RouteViewSet(viewsets.ModelViewSet[Route]):
-    serializer_class = RouteSerializer
-    lookup_field = "name"
-    lookup_value_regex = "[^/]+"
-
-    def get_queryset(self) -> QuerySet[Route]:
-        held_to = caller_of(self.request).routes
-        return Route.objects.filter(name__in=held_to) if held_to else Route.objects.all()
-
-    def get_object(self) -> Route:
-        # Locked for a change, so that two PATCHes at once don't undo one another.
-        lock = self.request.method not in SAFE_METHODS
-        return route_named(self.request, self.kwargs["name"], lock=lock)
-
-    def create(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+    @described(
+        "routes.create",
+        "Make a route",
+        body=RouteSerializer,
+        reply=RouteSerializer,
+        status=201,
+        refusals=[409],
+    )
+    @transaction.atomic
+    def post(self, request: Request) -> Response:
         caller_of(request).require_all_routes()
-        response = super().create(request, *args, **kwargs)
-        response["Location"] = f"/api/v1/routes/{response.data['name']}"
-        return response
+        saved = _save(Route(), RouteSerializer.read(request.data))
+        return Response(saved, status=201, headers={"Location": f"/api/v1/routes/{saved['name']}"})
 
-    @transaction.atomic
-    def update(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        return super().update(request, *args, **kwargs)
 
+class RouteDetail(APIView):
+    _CHANGE: dict[str, Any] = {
+        "body": RouteSerializer,
+        "reply": RouteSerializer,
+        "refusals": [404, 409],
+    }
+
+    @described("routes.read", "Read a route", reply=RouteSerializer, refusals=[404])
+    def get(self, request: Request, name: str) -> Response:
+        return Response(RouteSerializer(route_named(request, name)).data)
+
+    @described("routes.replace", "Replace a route, keeping the secrets left masked", **_CHANGE)
     @transaction.atomic
-    def destroy(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+    def put(self, request: Request, name: str) -> Response:
+        route = route_named(request, name, lock=True)
+        blank = {name: None for name, f in RouteSerializer().fields.items() if not f.read_only}
+        given = _without_echoes(route, RouteSerializer.read(request.data))
+        return Response(_save(route, blank | given))
+
+    @described("routes.change", "Change some of a route's fields", **_CHANGE)
+    @transaction.atomic
+    def patch(self, request: Request, name: str) -> Response:
+        route = route_named(request, name, lock=True)
+        return Response(_save(route, RouteSerializer.read(request.data, partial=True)))
+
+    @described("routes.delete", "Delete a route", status=204, refusals=[404, 409])
+    @transaction.atomic
+    def delete(self, request: Request, name: str) -> Response:
         try:
-            self.get_object().delete()
+            route_named(request, name, lock=True).delete()
         except ProtectedError as error:
             raise problems.Problem(409, "route_in_use", error.args[0]) from None
         transaction.on_commit(snapshot.refresh, robust=True)
@@ -96,10 +125,38 @@ class RouteViewSet(viewsets.ModelViewSet[Route]):
 
 
 def route_named(request: Request, name: str, *, lock: bool = False) -> Route:
-    """The route, if the request's key may use it."""
+    """The route with this name or alias, if the request's key may use it.
+
+    Lock it for a change, so that two at once don't undo one another.
+    """
     routes = Route.objects.select_for_update(no_key=True) if lock else Route.objects.all()
-    route = routes.filter(name__iexact=name).first() if NAME.fullmatch(name) else None
+    answers_to_it = Q(name__iexact=name) | Q(path__iendswith=f"/{name}")
+    route = routes.filter(answers_to_it).first() if NAME.fullmatch(name) else None
+    # A key held to some routes doesn't learn which others exist.
+    caller_of(request).require_route(route.name if route else name)
     if route is None:
         raise problems.route_not_found()
-    caller_of(request).require_route(route.name)
     return route
+
+
+def _save(route: Route, fields: dict[str, Any]) -> dict[str, Any]:
+    for name, value in fields.items():
+        default = Route._meta.get_field(name).get_default()  # type: ignore[union-attr]
+        setattr(route, name, default if value is None else value)
+    route.full_clean()
+    route.save()
+    transaction.on_commit(snapshot.refresh, robust=True)
+    return RouteSerializer(route).data
+
+
+def _without_echoes(route: Route, given: dict[str, Any]) -> dict[str, Any]:
+    """What GET worked out from the old host must not be pinned on a new one by sending it back.
+
+    A refusal of private networks is the exception: dropping that could open one.
+    """
+    echoes: dict[str, object] = {}
+    if not route.provider:
+        echoes["provider"] = route.effective_provider
+    if route.allow_private_network is None and route.reaches_private_network:
+        echoes["allow_private_network"] = True
+    return {name: value for name, value in given.items() if (name, value) not in echoes.items()}

@@ -1,9 +1,10 @@
-from rest_framework.routers import SimpleRouter
+from django.urls import path
 
-from routes_app.api.keys import ApiKeyViewSet
-from routes_app.api.routes import RouteViewSet
+from routes_app.api import keys, routes
 
-router = SimpleRouter(trailing_slash=False)
-router.register("routes", RouteViewSet, basename="route")
-router.register("api-keys", ApiKeyViewSet, basename="api-key")
-urlpatterns = router.urls
+urlpatterns = [
+    path("routes", routes.RouteList.as_view()),
+    path("routes/<str:name>", routes.RouteDetail.as_view()),
+    path("api-keys", keys.ApiKeyList.as_view()),
+    path("api-keys/<int:id>", keys.ApiKeyDetail.as_view()),
+]

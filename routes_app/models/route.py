@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
-from django.db import models, transaction
+from django.db import connection, models, transaction
 from django.db.models import F, Func, Q, Value
 from django.db.models.functions import Lower
 
@@ -27,6 +27,7 @@ _NORMAL_FORMS: dict[str, Callable[[Any], Any]] = {
     "headers": checked_headers,
     "signing_secret": validation.signing_secret,
 }
+_COMPOUND = ("rate_limits", "partition_by", "headers")
 
 
 def _from_one_to(most: int) -> list[Any]:
@@ -122,7 +123,8 @@ class Route(models.Model):
         stored = Route.objects.filter(pk=self.pk).first()
         for field, normal_form in _NORMAL_FORMS.items():
             value = getattr(self, field)
-            if field in (exclude or ()) or value in (None, ""):
+            is_blank = value is None or (value == "" and field not in _COMPOUND)
+            if field in (exclude or ()) or is_blank:
                 continue
             try:
                 setattr(self, field, _unmasked(field, normal_form(value), stored))
@@ -136,6 +138,9 @@ class Route(models.Model):
             raise ValidationError(errors)
 
     def clean(self) -> None:
+        # No constraint spans names and aliases, so transactions that check them take turns.
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext('route names'))")
         others = Route.objects.exclude(pk=self.pk)
         for field, name in (("name", self.name), ("path", self.alias)):
             if name and others.filter(Q(name__iexact=name) | Q(path__iendswith=f"/{name}")):
