@@ -1,0 +1,20 @@
+"""A client for Relay's API, and an adapter that sends a `requests` session through a route."""
+
+from relay_client.adapter import RelayAdapter
+from relay_client.client import Client
+from relay_client.errors import JobFailed, JobTimeout, RelayError
+from relay_client.shapes import Attempt, BatchItem, Job, JobDetail, JobFilter, JobOptions
+
+__all__ = [
+    "Attempt",
+    "BatchItem",
+    "Client",
+    "Job",
+    "JobDetail",
+    "JobFailed",
+    "JobFilter",
+    "JobOptions",
+    "JobTimeout",
+    "RelayAdapter",
+    "RelayError",
+]

@@ -2,7 +2,7 @@
 
 import click
 
-from relay_project.cli import data, processes
+from relay_project.cli import data, explain, jobs, processes, routes, status
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -22,5 +22,10 @@ for _command in (
     data.rotate_secret,
     data.backup,
     data.restore,
+    explain.explain,
+    status.status,
+    routes.routes,
+    jobs.jobs,
+    jobs.replay,
 ):
     main.add_command(_command)

@@ -1,0 +1,219 @@
+"""Relay's API, a method for each call."""
+
+import json as jsonlib
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, Self, Unpack
+from urllib.parse import unquote
+
+import requests
+
+from relay_client.adapter import RelayAdapter
+from relay_client.errors import JobFailed, JobTimeout, RelayError
+from relay_client.server import KEY_HEADER, Server
+from relay_client.shapes import (
+    BatchItem,
+    Cancelled,
+    Job,
+    JobDetail,
+    JobFilter,
+    JobOptions,
+    Replayed,
+)
+
+_FIRST_POLL_S, _SLOWEST_POLL_S = 0.02, 1.0
+_LARGEST_PAGE = 1000
+
+
+class Client:
+    """`url` and `key` default to RELAY_URL and RELAY_API_KEY. `timeout` is in seconds."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        timeout: float = 60,
+        verify: bool | str = True,
+    ) -> None:
+        self._server, self._timeout = Server.find(url, key, verify), timeout
+        self._session = requests.Session()
+        # A proxy from the environment would see the key, and .netrc's login would go upstream.
+        self._session.trust_env = False
+        self._session.verify = self._server.verify
+        self._session.headers[KEY_HEADER] = self._server.key
+
+    @property
+    def url(self) -> str:
+        return self._server.url
+
+    def close(self) -> None:
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def mount(self, session: requests.Session, route: str, destination: str) -> None:
+        """Sends the session's requests for URLs under `destination` through the route."""
+        server = self._server
+        adapter = RelayAdapter(route, destination, server.url, server.key, verify=server.verify)
+        session.mount(adapter.destination, adapter)
+
+    def submit(
+        self,
+        route: str,
+        path: str = "",
+        *,
+        json: Any = None,
+        data: bytes | str | Mapping[str, str] | None = None,
+        params: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> str:
+        """Stores a job and returns its id. `path` goes after the route's destination."""
+        url = self._server.api_url("jobs", route) + _checked_path(path)
+        sent = {**(headers or {}), **_option_headers(options)}
+        reply = self._send("POST", url, json=json, data=data, params=params, headers=sent)
+        job_id: str = reply.json()["job_id"]
+        return job_id
+
+    def batch(self, route: str, items: Iterable[BatchItem | bytes]) -> list[str]:
+        """Stores up to 10,000 jobs, all or none. An item in bytes is one line of JSON already."""
+        lines = [item if isinstance(item, bytes) else _json(item) for item in items]
+        if not lines:
+            return []
+        ids: list[str] = self._call("POST", "batches", route, data=b"\n".join(lines))["job_ids"]
+        return ids
+
+    def job(self, job_id: str) -> JobDetail:
+        job: JobDetail = self._call("GET", "jobs", job_id)
+        return job
+
+    def wait(self, job_id: str, timeout: float | None = None) -> JobDetail:
+        """The job once it is delivered. Raises JobFailed or JobTimeout."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        pause_s = _FIRST_POLL_S
+        while (job := self.job(job_id))["status"] in ("queued", "delivering"):
+            if (left_s := deadline - time.monotonic()) <= 0:
+                raise JobTimeout(job)
+            time.sleep(min(pause_s, left_s))
+            pause_s = min(pause_s * 1.5, _SLOWEST_POLL_S)
+        if job["status"] != "delivered":
+            raise JobFailed(job)
+        return job
+
+    def response(self, job_id: str) -> bytes:
+        """The body of a finished job's last response. The job says whether it was cut at 1 MB."""
+        return self._send("GET", self._server.api_url("jobs", job_id, "response")).content
+
+    def result(self, job_id: str, timeout: float | None = None) -> bytes:
+        """Waits for the job, and returns the upstream's whole answer."""
+        head = self.wait(job_id, timeout)["response"]
+        if head and head["truncated"]:
+            raise ValueError("The answer was not kept whole. `response` gives the part that was.")
+        return self.response(job_id)
+
+    def jobs(self, limit: int | None = None, **filter: Unpack[JobFilter]) -> Iterator[Job]:
+        """The jobs that match, newest first, fetched a page at a time."""
+        query, left = _given(filter), math.inf if limit is None else limit
+        while left > 0:
+            page = self._call("GET", "jobs", params=query | {"limit": min(left, _LARGEST_PAGE)})
+            yield from page["results"]
+            query["cursor"] = page["next_cursor"]
+            left = left - len(page["results"]) if page["next_cursor"] else 0
+
+    def stats(self, route: str | None = None) -> dict[str, int]:
+        counts: dict[str, int] = self._call("GET", "stats", params={"route": route})
+        return counts
+
+    def replay(
+        self, *job_ids: str, include_unknown: bool = False, **filter: Unpack[JobFilter]
+    ) -> Replayed:
+        """Starts afresh the failed jobs that are named, or that match."""
+        tally: Replayed = self._in_bulk("replay", job_ids, include_unknown, filter)
+        return tally
+
+    def cancel(
+        self, *job_ids: str, include_unknown: bool = False, **filter: Unpack[JobFilter]
+    ) -> Cancelled:
+        """Cancels the queued jobs, and discards the failed ones, that are named or that match."""
+        tally: Cancelled = self._in_bulk("cancel", job_ids, include_unknown, filter)
+        return tally
+
+    def routes(self) -> list[dict[str, Any]]:
+        return list(self._call("GET", "routes"))
+
+    def route(self, name: str) -> dict[str, Any]:
+        return dict(self._call("GET", "routes", name))
+
+    def create_route(self, /, **fields: Any) -> dict[str, Any]:
+        return dict(self._call("POST", "routes", data=_json(fields)))
+
+    def update_route(self, name: str, /, **fields: Any) -> dict[str, Any]:
+        return dict(self._call("PATCH", "routes", name, data=_json(fields)))
+
+    def delete_route(self, name: str) -> None:
+        self._send("DELETE", self._server.api_url("routes", name))
+
+    def lanes(self, route: str) -> list[dict[str, Any]]:
+        return list(self._call("GET", "routes", route, "lanes"))
+
+    def check_ready(self) -> None:
+        """Raises RelayError, which names what is down, unless Relay can take calls and jobs."""
+        self._send("GET", f"{self.url}/readyz")
+
+    def _in_bulk(self, action: str, ids: tuple[str, ...], unknown: bool, filter: JobFilter) -> Any:
+        selection = _given(filter) | {"include_unknown": unknown} | ({"ids": ids} if ids else {})
+        # It takes as long as there are jobs, and Relay says nothing until the end.
+        return self._call("POST", action, data=_json(selection), timeout=(self._timeout, None))
+
+    def _call(self, method: str, *segments: str, **options: Any) -> Any:
+        return self._send(method, self._server.api_url(*segments), **options).json()
+
+    def _send(self, method: str, url: str, **options: Any) -> requests.Response:
+        options.setdefault("timeout", self._timeout)
+        # Relay never redirects, and `requests` would take the key along.
+        response = self._session.request(method, url, allow_redirects=False, **options)
+        if response.status_code >= 300:
+            raise RelayError(response)
+        return response
+
+
+def _checked_path(path: str) -> str:
+    # `requests` resolves these before sending, which would turn the job into another API call.
+    if ".." in unquote(path.partition("?")[0]).split("/") or "#" in path:
+        raise ValueError("A job's path can't hold a '..' segment or a '#'.")
+    return path if path[:1] in ("", "/", "?") else f"/{path}"
+
+
+def _option_headers(options: JobOptions) -> dict[str, bytes]:
+    if unknown := options.keys() - JobOptions.__optional_keys__:
+        raise TypeError(f"submit() has no option {min(unknown)!r}")
+    return {
+        f"X-Relay-{name.title().replace('_', '-')}": str(value).encode()
+        for name, value in _given(options).items()
+    }
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: _instant(value) if isinstance(value, datetime) else value
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def _json(value: object) -> bytes:
+    return jsonlib.dumps(value, default=_instant, allow_nan=False).encode()
+
+
+def _instant(value: object) -> str:
+    if not isinstance(value, datetime):
+        raise TypeError(f"JSON has no form for {type(value).__name__}")
+    # As everywhere in Python, a time with no zone is the local time.
+    return (value if value.tzinfo else value.astimezone()).isoformat()
