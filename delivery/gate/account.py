@@ -77,9 +77,11 @@ class Account:
                 ask.size,
                 result.answered_at + delay / 1000,
                 stale_at + delay / 1000,
+                result.now_ms,
                 result.now_ms + delay,
                 offer.serial + place,
                 offer.bytes + place * ask.size,
+                offer.crowd + place,
             )
             for place, delay in enumerate(offer.delays or [0.0] * offer.count, 1)
         ]
@@ -128,19 +130,13 @@ class Account:
 
 
 def _reply_to(ticket: Ticket, verdict: Verdict) -> Reply:
-    outcome = _OUTCOMES[verdict.cause]
-    if verdict.about_one_object:
-        return Reply("contended", ticket.booked_ms, ticket.serial, ticket.bytes_through, 1)
-    wait_s = None if outcome == "served" else verdict.wait_s or verdict.advised_wait_s
-    return Reply(
-        outcome,
-        ticket.booked_ms,
-        ticket.serial,
-        ticket.bytes_through,
-        1,
-        wait_s * 1000 if wait_s else None,
-        verdict.budgets[:MOST_BUDGETS],
-    )
+    outcome = "contended" if verdict.about_one_object else _OUTCOMES[verdict.cause]
+    reply = Reply(outcome, ticket.booked_ms, ticket.serial, ticket.bytes_through, ticket.crowd, 1)
+    if outcome != "contended":
+        reply.budgets = verdict.budgets[:MOST_BUDGETS]
+        if outcome != "served" and (wait_s := verdict.wait_s or verdict.advised_wait_s):
+            reply.wait = wait_s * 1000
+    return reply
 
 
 def _is_plain(reply: Reply) -> bool:

@@ -61,12 +61,18 @@ class CallQueue:
         if self._ask:
             return
         if not self._waiters:
-            self._on_empty(self)
+            self._close()
             return
         sizes = [waiter.size for waiter in islice(self._waiters, 16)]
         count = min(len(self._waiters), MOST_ASKED)
         self._ask = Ask(count, sum(sizes) // len(sizes), for_calls=True)
         self._link.ask(self.lane, self._ask, self._hear)
+
+    def _close(self) -> None:
+        if self._refusal:  # jobs are being held back for calls that have left
+            self._refusal = None
+            self._link.ask(self.lane, Ask(0, 0, for_calls=True), lambda _: None)
+        self._on_empty(self)
 
     def _hear(self, result: Result | None) -> None:
         ask, self._ask = self._ask, None

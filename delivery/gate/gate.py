@@ -62,9 +62,9 @@ class Gate:
         """Sleeps until the ticket's send time. If it may no longer go, releases it: False."""
         try:
             wait_s = ticket.send_at - self._link.now()
-            if wait_s <= 0 or await self._is_open_after(wait_s, ticket):
-                if ticket.stage is Stage.BOOKED and self._link.now() <= ticket.stale_at:
-                    ticket.stage = Stage.SENT
+            is_open = wait_s <= 0 or await self._is_open_after(wait_s, ticket)
+            if is_open and ticket.stage is Stage.BOOKED and self._link.now() <= ticket.stale_at:
+                ticket.stage = Stage.SENT
         finally:
             if ticket.stage is Stage.BOOKED:
                 self.release(ticket)
@@ -113,7 +113,7 @@ class Gate:
             result, _ = await self._consult(ticket.lane, Ask(0, 0))
         except GateUnavailable:
             return True  # it was booked while Redis was up
-        return not result.answer.paused
+        return result.answer.halted_at <= ticket.granted_ms
 
     async def _consult(self, lane: Lane, ask: Ask) -> tuple[Result, list[Ticket]]:
         if self._link.is_down:

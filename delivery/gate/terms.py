@@ -34,9 +34,11 @@ class Ticket(Struct, eq=False, gc=False):
     size: int = 0
     send_at: float = 0.0  # on this process's clock
     stale_at: float = math.inf  # any later, and sending could break a configured limit
-    booked_ms: float = 0.0  # the send time on Redis's clock
+    granted_ms: float = 0.0  # on Redis's clock
+    booked_ms: float = 0.0  # the send time, on Redis's clock
     serial: int = 0  # its place among the lane's sends; 0 if Redis never knew of it
     bytes_through: int = 0  # the lane's bytes sent, up to and with this one
+    crowd: int = 0  # the lane's requests in flight, with this one
     stage: Stage = Stage.BOOKED
 
 

@@ -15,12 +15,22 @@ from routes_app.limits import RateLimit
 _PARTS = (
     "basics",
     "store",
+    "timing",
+    "plan",
     "holders",
     "limits",
+    "ramp",
     "pause",
+    "breaker",
+    "history",
+    "costs",
+    "windows",
+    "buckets",
+    "budgets",
+    "guesses",
+    "inference",
+    "learning",
     "admit",
-    "replies",
-    "describe",
     "main",
 )
 SCRIPT = "\n".join((files(__package__) / "lua" / f"{part}.lua").read_text() for part in _PARTS)
@@ -44,6 +54,7 @@ class Reply(Struct, omit_defaults=True, gc=False):
     sent_at: float
     serial: int
     bytes_through: int
+    crowd: int
     count: int
     wait: float | None = None
     budgets: tuple[Budget, ...] = ()
@@ -89,6 +100,7 @@ class Offer(Struct, gc=False):
     count: int
     serial: int = 0  # of the last send before these
     bytes: int = 0
+    crowd: int = 0  # in flight before these
     delays: list[float] = []  # one for each ticket, or none if all may go now
     grace: float | None = None  # how late a ticket may be sent
     reason: str = ""
@@ -108,7 +120,7 @@ class Answer(Struct, gc=False):
 
     failures: int
     breaker_open: bool = False
-    paused: bool = False
+    halted_at: float = 0  # when a pause, a block or the breaker last stopped the lane
     offers: list[Offer] = []
     events: list[Event] = []
 

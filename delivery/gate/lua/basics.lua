@@ -25,3 +25,14 @@ local function announce(name, details)
   events = events or {}
   events[#events + 1] = { name = name, details = details }
 end
+
+-- Whether an announced wait may have been rounded up to whole seconds.
+local function is_whole_seconds(duration)
+  return duration % SECOND == 0
+end
+
+-- The part of a budget that jobs leave alone, on a lane that has seen a call lately.
+local function kept_for_calls(lane, ask, limit)
+  local has_calls = now - (lane.called_at or -huge) < HOUR
+  return has_calls and not ask.for_calls and limit >= 3 and ceil(limit / 10) or 0
+end

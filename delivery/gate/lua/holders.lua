@@ -47,7 +47,9 @@ do
   -- Remembers that this process wants more, and since when it has had nothing.
   function holders.record_wait(load, ask, offer)
     local own = load.own
-    if offer.ask_again == 0 then
+    if own.has_calls and is_waiting(own) and not ask.for_calls then
+      return
+    elseif offer.ask_again == 0 then
       own.waits_until, own.waits_since, own.has_calls = nil, nil, nil
       return
     end
@@ -58,7 +60,7 @@ do
     own.has_calls = ask.for_calls
   end
 
-  function holders.calls_wait(lane)
+  local function calls_wait(lane)
     for _, holder in pairs(lane.holders) do
       if holder.has_calls and is_waiting(holder) then
         return true
@@ -82,7 +84,11 @@ do
     return ceil(cap / rivals), owed
   end
 
-  function holders.restrict(plan, lane, load, note, ask)
+  function holders.restrict(plan)
+    local lane, load, note, ask = plan.lane, plan.load, plan.note, plan.ask
+    if not ask.for_calls and calls_wait(lane) then
+      plan:cap(0, 'relay calls, which go first', plan.poll)
+    end
     local cap = note.max_concurrency or (not ask.for_calls and JOB_SLOTS)
     if not cap then
       return

@@ -32,13 +32,33 @@ do
     return limit.per == 'route' and store.route(note) or lane
   end
 
-  function limits.restrict(plan, lane, note)
-    for place, limit in ipairs(note.limits or NONE) do
+  -- Whoever may book furthest ahead gets the next slot of a bucket that lanes share: calls, then
+  -- lanes that have had none lately, then the rest.
+  local function take_turns(plan, route, interval)
+    if plan.ask.for_calls then
+      route.called_at = now
+    end
+    plan.shares_with_calls = plan.shares_with_calls or now - (route.called_at or -huge) < HOUR
+    plan.had_a_turn = plan.had_a_turn or now - (plan.lane.last_sent_at or -huge) < 20 * interval
+  end
+
+  function limits.restrict(plan)
+    for place, limit in ipairs(plan.note.limits or NONE) do
       local interval, credit, grace = shape(limit)
-      local owner = owner_of(limit, lane, note)
+      local owner = owner_of(limit, plan.lane, plan.note)
+      local bucket = bucket_of(owner, place, limit, interval)
       store.keep_until(owner, now + interval + credit)
-      plan:pace(bucket_of(owner, place, limit, interval), interval, credit, REASON, true)
+      plan:pace({
+        bucket = bucket,
+        interval = interval,
+        credit = credit,
+        reason = REASON,
+        is_certain = true,
+      })
       plan.grace = min(plan.grace or huge, grace)
+      if limit.per == 'route' then
+        take_turns(plan, owner, interval)
+      end
     end
   end
 

@@ -1,34 +1,94 @@
 -- Runs the command on each lane's note.
 
-local commands = { describe = describe }
+local commands = {}
 
-function commands.exchange(note)
+local function open(note)
   events = nil
   local lane = store.lane(note)
-  local load = holders.update(lane, note)
-  for _, reply in ipairs(note.replies or NONE) do
-    take_reply(lane, note, reply)
+  ramp.age(lane)
+  return lane, holders.update(lane, note)
+end
+
+local function hear_replies(lane, load, note)
+  load.unsettled = load.flying + #note.replies
+  for _, reply in ipairs(note.replies) do
+    if reply.outcome == 'served' then
+      timing.hear(lane, reply)
+    end
+    ramp.hear(lane, reply)
+    pause.hear(lane, reply, note)
+    breaker.hear(lane, reply)
+    learning.hear(lane, reply, budgets.hear(lane, reply, load))
   end
+end
+
+-- An ask for nothing only wants the lane's news, or says that no calls wait any more.
+local function answer_asks(lane, load, note)
+  local offers = {}
+  for place, ask in ipairs(note.asks) do
+    offers[place] = ask.count > 0 and admit(lane, load, note, ask) or { count = 0, ask_again = 0 }
+    if ask.count > 0 or ask.for_calls then
+      holders.record_wait(load, ask, offers[place])
+    end
+  end
+  return offers
+end
+
+function commands.exchange(note)
+  local lane, load = open(note)
   if note.unused then
     limits.refund(lane, note, note.unused)
+    budgets.refund(lane, note.unused)
+    learning.refund(lane, note.unused)
   end
-  local offers = note.asks and {}
-  for place, ask in ipairs(note.asks or NONE) do
-    offers[place] = admit(lane, load, note, ask)
+  if note.replies then
+    hear_replies(lane, load, note)
   end
+  local offers = note.asks and answer_asks(lane, load, note)
+  ramp.note_use(lane, load)
   holders.tidy(lane, load)
   store.save_lane(note, lane)
-  return { failures = lane.failures, paused = pause.left(lane) > 0 or nil, offers = offers, events = events }
+  return {
+    failures = lane.failures,
+    breaker_open = lane.breaker and true,
+    halted_at = lane.halted_at,
+    offers = offers,
+    events = events,
+  }
+end
+
+-- Nothing is saved, so the trial ask changes nothing.
+function commands.describe(note)
+  local lane, load = open(note)
+  local state = {
+    budgets = budgets.describe(lane),
+    paused_for_s = pause.left(lane) / SECOND,
+    learned_rate = learning.rate(lane),
+    breaker_open = lane.breaker ~= nil,
+    next_probe_s = lane.breaker and max(lane.breaker.probe_at - now, 0) / SECOND,
+    failures = lane.failures,
+    in_flight = load.flying,
+  }
+  local trial = admit(lane, load, note, { count = 1, size = lane.bytes / max(lane.sent, 1) })
+  state.waiting_because = trial.reason or lane.breaker and breaker.REASON or ''
+  store.drop_routes()
+  return state
 end
 
 function commands.forget(note)
   local lane = store.lane(note)
-  lane.paused_until, lane.failures = nil, 0
+  breaker.close(lane)
+  lane.budgets, lane.learning, lane.pause, lane.ramp, lane.flakiness = nil, nil, nil, nil, nil
   store.save_lane(note, lane)
   return true
 end
 
 function commands.probe(note)
+  local lane = store.lane(note)
+  if lane.breaker then
+    lane.breaker.probe_at = now
+    store.save_lane(note, lane)
+  end
   return true
 end
 
@@ -36,8 +96,5 @@ local results = {}
 for place, note in ipairs(cmsgpack.unpack(ARGV[2])) do
   results[place] = commands[command](note)
 end
-if command ~= 'exchange' then
-  return cmsgpack.pack(results)
-end
 store.save_routes()
-return cmsgpack.pack({ now = now, lanes = results })
+return cmsgpack.pack(command == 'exchange' and { now = now, lanes = results } or results)

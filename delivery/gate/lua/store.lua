@@ -50,6 +50,10 @@ do
     return routes[note.route]
   end
 
+  function store.drop_routes()
+    routes = {}
+  end
+
   function store.save_routes()
     for id, route in pairs(routes) do
       save('gate:route:' .. id, route, life_of(route))

@@ -1,0 +1,93 @@
+-- An announced budget that refills steadily. We keep a bucket of our own, as the time when it is
+-- full again, and correct it by each reading.
+
+local buckets = {}
+do
+  local USUAL_FILL_TIME = 20 * SECOND -- Shopify's, which shows no reset
+  local FIRST_CUSHION, MOST_CUSHION = 0.04, 0.3 -- left for errors and for clients that we can't see
+
+  local function level_of(budget)
+    return budget.limit - max(budget.full_at - now, 0) * budget.refill
+  end
+
+  -- With no reset shown, the refill is what came back between two readings.
+  local function measured_refill(budget, reading)
+    local start = budget.measured_from
+    if not start or reading.remaining >= budget.limit - 1 then
+      budget.measured_from = reading
+    elseif reading.sent_at - start.sent_at >= SECOND then
+      budget.measured_from = reading
+      local regained = reading.remaining - start.remaining + reading.serial - start.serial
+      local refill = max(regained, 0.5) / (reading.sent_at - start.sent_at)
+      return (budget.refill + refill) / 2
+    end
+  end
+
+  local function refill_of(budget, reading)
+    local used = budget.limit - reading.remaining
+    if reading.reset and reading.reset > 0 and used > 0 then
+      return used / reading.reset
+    end
+    local measured = not reading.reset and budget.unit == 'requests' and measured_refill(budget, reading)
+    return measured or budget.refill
+  end
+
+  -- What is known of the time when the bucket stood full is too little to learn from.
+  local function learn_cost(budget, reading)
+    local last = budget.reading
+    if not last or reading.was_refused then
+      return
+    end
+    local refilled = last.remaining + budget.refill * (reading.sent_at - last.sent_at)
+    if refilled < budget.limit or reading.serial == last.serial + 1 then
+      costs.learn(budget, last, reading, min(refilled, budget.limit) - reading.remaining)
+    end
+  end
+
+  function buckets.read(budget, lane, reading)
+    budget.refill = budget.refill or budget.limit / (reading.window or USUAL_FILL_TIME)
+    budget.full_at, budget.cushion = budget.full_at or now, budget.cushion or FIRST_CUSHION
+    if not reading.remaining or (budget.reading and reading.serial < budget.reading.serial) then
+      return
+    end
+    local level = level_of(budget)
+    budget.refill = max(refill_of(budget, reading), budget.limit / DAY)
+    learn_cost(budget, reading)
+    -- The reading is as old as its request, at most: the bucket has regained up to that much since.
+    local least = reading.remaining - costs.since(budget, lane, reading)
+    level = clamp(level, least, least + budget.refill * max(now - reading.sent_at, 0))
+    budget.full_at = now + clamp((budget.limit - level) / budget.refill, 0, 2 * DAY)
+    if reading.was_refused and reading.remaining < budget.limit * budget.cushion then
+      budget.cushion = min(budget.cushion * 1.5, MOST_CUSHION)
+    end
+  end
+
+  function buckets.spend() end -- the plan has booked it
+
+  function buckets.refund(budget, unused)
+    budget.full_at = budget.full_at - costs.of(budget, unused.count, unused.bytes) / budget.refill
+  end
+
+  function buckets.restrict(plan, budget, reason)
+    local cost = costs.of_one(budget, plan.ask.size)
+    local kept = budget.limit * budget.cushion + kept_for_calls(plan.lane, plan.ask, budget.limit)
+    local is_settled = plan.load.flying == 0
+    plan:pace({
+      bucket = budget,
+      interval = cost / budget.refill,
+      credit = max(budget.limit - kept - cost, 0) / budget.refill,
+      reason = reason,
+      recheck = not is_settled and 500 or nil,
+      is_certain = is_settled,
+      is_imposed = true,
+    })
+  end
+
+  function buckets.left(budget)
+    return max(floor(level_of(budget)), 0), max(budget.full_at - now, 0)
+  end
+
+  function buckets.lapses_at(budget)
+    return budget.heard_at + MINUTE
+  end
+end

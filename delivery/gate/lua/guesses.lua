@@ -1,0 +1,168 @@
+-- The three shapes that an unannounced limit is guessed to have: an even rate, so many requests
+-- a window, or so many at once. Each paces traffic, and now and then tries for more.
+
+local guesses = { rate = {}, window = {}, slots = {} }
+local GUESSED = 'a limit learned from refusals'
+
+do -- An even rate, raised in steps. Each step that lasts makes the next one twice as bold.
+  local shape = guesses.rate
+  local SLOWEST, BOLDEST = 1 / (15 * MINUTE), 1
+  local OUTGROWN = 16 -- times the rate learned: the limit is gone
+
+  -- `rate` is in requests a millisecond. A step lasts at least `span`, or `caution` until one has
+  -- lasted above `refused_at_rate`.
+  function shape.new(rate, gain, span, caution, refused_at_rate)
+    rate = max(rate, SLOWEST)
+    return {
+      shape = 'rate',
+      rate = rate,
+      first_rate = rate,
+      gain = gain,
+      span = span,
+      caution = max(caution or 0, span),
+      refused_at_rate = refused_at_rate or 0,
+      step_began = now,
+      step_served = 0,
+    }
+  end
+
+  local function credit_of(guess, depth)
+    return clamp(min(depth / 2 / guess.rate, guess.span / 4), 1 / guess.rate, MINUTE)
+  end
+
+  function shape.restrict(plan, guess)
+    local credit = credit_of(guess, plan.lane.learning.depth or 0)
+    guess.full_at = guess.full_at or now + credit
+    plan:pace({ bucket = guess, interval = 1 / guess.rate, credit = credit, reason = GUESSED })
+  end
+
+  local function step_up(guess)
+    guess.lasted_at_rate, guess.last_gain = guess.rate, guess.gain
+    guess.rate, guess.gain = guess.rate * (1 + guess.gain), min(2 * guess.gain, BOLDEST)
+  end
+
+  function shape.served(guess, lane, reply)
+    guess.step_served = guess.step_served + reply.count
+    local is_untried = guess.rate <= guess.refused_at_rate
+    local length = is_untried and guess.caution or guess.span
+    if now - guess.step_began >= length and guess.step_served >= 4 then
+      local was_in_use = guess.step_served > 0.8 * guess.rate * (now - guess.step_began)
+      if was_in_use or now - (guess.held_at or 0) < 100 then
+        step_up(guess)
+      end
+      guess.step_began, guess.step_served = now, 0
+    end
+    return guess.rate < OUTGROWN * guess.first_rate or guess.gain < BOLDEST or guess.rate < 0.2
+  end
+
+  function shape.per_second(guess)
+    return guess.rate * SECOND
+  end
+end
+
+do -- So many requests within any window. When they are spent, one more tests the limit.
+  local shape = guesses.window
+  local MOST_WINDOWS_UNTESTED = 4
+
+  function shape.new(limit, span, spent_at)
+    local log = history.new(spent_at, limit)
+    return { shape = 'window', limit = limit, span = span, log = log, untested = 1, test_after = 0 }
+  end
+
+  local function reach(guess, lane)
+    return guess.span + timing.margin(lane, guess.span)
+  end
+
+  -- The test goes a second before the window opens: if it is refused, a wait rounded up to whole
+  -- seconds then costs no time.
+  local function wait_or_test(plan, guess, opens_at)
+    local test_at = max(opens_at - SECOND, guess.test_after)
+    if guess.test_serial or test_at > opens_at - 900 or now > opens_at - 900 then
+      plan:cap(0, GUESSED, opens_at - now)
+    elseif now < test_at then
+      plan:cap(0, GUESSED, max(test_at - now - 500, min(test_at - now, 500)))
+    else
+      plan:cap(1, GUESSED, plan.poll)
+      plan.tests_guess = true
+    end
+  end
+
+  function shape.restrict(plan, guess)
+    local usable = guess.limit - kept_for_calls(plan.lane, plan.ask, guess.limit)
+    local span = reach(guess, plan.lane)
+    local room = usable - history.spent_since(guess.log, now - span)
+    if room >= 1 then
+      plan:cap(room, GUESSED, plan.poll)
+    else
+      plan.is_short_of_limit = usable < guess.limit
+      wait_or_test(plan, guess, history.falls_to(guess.log, usable - 1, span))
+    end
+  end
+
+  function shape.spend(guess, plan, time, count)
+    if plan.tests_guess then
+      guess.test_serial, guess.test_proves = plan.lane.sent, not plan.is_short_of_limit
+    elseif now > guess.test_after + guess.span then
+      guess.test_serial = nil -- it was never answered
+    end
+    history.forget_before(guess.log, now - 2 * guess.span)
+    history.add(guess.log, time, count, guess.span)
+    if plan.tests_guess then
+      guess.test_after = now + (guess.untested + 0.5) * guess.span
+    end
+  end
+
+  function shape.served(guess, _, reply)
+    if reply.serial ~= guess.test_serial then
+      return true
+    end
+    guess.test_serial = nil
+    return not guess.test_proves
+  end
+
+  function shape.expects_refusal(guess, reply)
+    if reply.serial == guess.test_serial then
+      guess.test_serial, guess.untested = nil, min(2 * guess.untested, MOST_WINDOWS_UNTESTED)
+      history.take_back(guess.log, 1)
+      return true
+    end
+  end
+
+  function shape.per_second(guess)
+    return guess.limit / guess.span * SECOND
+  end
+end
+
+do -- So many at once. After a run of successes, one more is tried.
+  local shape = guesses.slots
+  local FIRST_RUN, LONGEST_RUN = 50, 400
+
+  function shape.new(slots)
+    return { shape = 'slots', slots = slots, proven = slots, run = 0, run_needed = FIRST_RUN }
+  end
+
+  function shape.restrict(plan, guess)
+    plan:cap(guess.slots - plan.load.flying, GUESSED, plan.poll)
+  end
+
+  function shape.served(guess, _, reply)
+    guess.run = guess.run + (reply.crowd >= guess.slots - 1 and reply.count or 0)
+    if guess.run >= max(guess.run_needed, 2 * guess.slots) then
+      guess.run_needed = guess.slots > guess.proven and guess.run_needed / 2 or guess.run_needed
+      guess.proven, guess.slots, guess.run = guess.slots, guess.slots + 1, 0
+    end
+    return true
+  end
+
+  function shape.expects_refusal(guess, reply)
+    if reply.crowd > guess.proven then
+      guess.run_needed = guess.slots > guess.proven and min(2 * guess.run_needed, LONGEST_RUN) or guess.run_needed
+      guess.slots, guess.run = guess.proven, 0
+      return true
+    end
+  end
+
+  function shape.per_second(guess, lane)
+    return guess.slots / max(lane.round_trip, 1) * SECOND
+  end
+end

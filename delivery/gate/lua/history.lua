@@ -1,0 +1,58 @@
+-- What was spent within the last window, in slices: a flat list of time, amount, time, amount.
+-- A slice bears the time of its last send, so nothing is thought to have expired too soon.
+
+local history = {}
+do
+  local SLICES_A_WINDOW = 50
+
+  function history.new(time, amount)
+    return { slice_began = time, slices = { time, amount } }
+  end
+
+  function history.add(log, time, amount, span)
+    local slices = log.slices
+    local last = #slices
+    if last > 0 and time - log.slice_began < span / SLICES_A_WINDOW then
+      slices[last - 1], slices[last] = max(slices[last - 1], time), slices[last] + amount
+    else
+      log.slice_began, slices[last + 1], slices[last + 2] = time, time, amount
+    end
+  end
+
+  function history.take_back(log, amount)
+    for place = #log.slices, 2, -2 do
+      local taken = min(log.slices[place], amount)
+      log.slices[place], amount = log.slices[place] - taken, amount - taken
+    end
+  end
+
+  function history.forget_before(log, time)
+    while log.slices[1] and log.slices[1] < time do
+      table.remove(log.slices, 1)
+      table.remove(log.slices, 1)
+    end
+  end
+
+  function history.spent_since(log, time)
+    local total = 0
+    for place = #log.slices, 2, -2 do
+      if log.slices[place - 1] <= time then
+        break
+      end
+      total = total + log.slices[place]
+    end
+    return total
+  end
+
+  -- When no more than `amount` will be left in a window of `span`.
+  function history.falls_to(log, amount, span)
+    local total = 0
+    for place = #log.slices, 2, -2 do
+      total = total + log.slices[place]
+      if total > amount then
+        return log.slices[place - 1] + span
+      end
+    end
+    return 0
+  end
+end

@@ -1,0 +1,185 @@
+-- Learns a limit from refusals that no announced budget explains. Enough of them block the lane;
+-- single probes find when the block ends; and that cycle gives the next guess at the limit.
+
+local learning = {}
+do
+  local REASON = 'refusals, which single requests are testing'
+  local FIRST_PROBE = 250
+  local MEMORY = HOUR
+  local STRETCH_ENDS_AFTER = 2 * SECOND -- of quiet, on a lane with no guess
+
+  -- Each refusal adds one to the score, or more if it names a wait; each success takes some away.
+  -- A lane that has met its limit before is quicker to believe in it.
+  local NAMED_WEIGHT = 2.5
+  local DOUBTFUL = { blocks_at = 5, forgiven = 0.1 }
+  local WARY = { blocks_at = 1.5, forgiven = 0.02 }
+  local ALONE = { blocks_at = 12, forgiven = 1 }
+
+  local function temper_of(lane, state)
+    if now < (state.noisy_until or 0) then
+      return { blocks_at = ALONE.blocks_at, forgiven = state.noise }
+    elseif now - (lane.crowded_at or -huge) > 10 * SECOND and state.served < 20 then
+      return ALONE
+    end
+    return (state.guess or state.last_cycle) and WARY or DOUBTFUL
+  end
+
+  local function begin_stretch(state, time)
+    state.previous_began, state.began, state.served = state.began, time, 0
+  end
+
+  local function forget_guess(state, time)
+    state.guess, state.last_cycle, state.cuts = nil, nil, nil
+    begin_stretch(state, time)
+  end
+
+  -- Soon at first, for a bucket; then on whole seconds from the stretch's start, for a window.
+  local function next_probe(lane, state)
+    local block, guess = state.block, state.guess
+    local blocked = now - block.first_refused
+    if guess and guess.rate and blocked < FIRST_PROBE then
+      return now + max(2 / guess.rate, blocked)
+    elseif blocked < FIRST_PROBE then
+      return max(now, block.first_refused + FIRST_PROBE)
+    end
+    local start = state.began + timing.margin(lane, SECOND)
+    local earliest = now + min(blocked / 8, 15 * SECOND)
+    return start + ceil((earliest - start) / SECOND) * SECOND
+  end
+
+  local function block(lane, state, reply)
+    state.block = { first_refused = reply.sent_at, crowd = state.least_crowd, serial = lane.sent }
+    state.block.last_refused, state.block.probe_at = reply.sent_at, reply.wait and now or nil
+    state.block.probe_at = state.block.probe_at or next_probe(lane, state)
+    lane.halted_at = now
+  end
+
+  local function hear_refusal(lane, state, reply)
+    local shape = state.guess and guesses[state.guess.shape]
+    if state.block then
+      state.block.last_refused = max(state.block.last_refused, reply.sent_at)
+      if reply.serial > state.block.serial then
+        state.block.probe_at = reply.wait and now or next_probe(lane, state)
+      end
+    elseif reply.sent_at < (state.resumed_at or 0) then
+      return
+    elseif not (shape and shape.expects_refusal and shape.expects_refusal(state.guess, reply)) then
+      local temper = temper_of(lane, state)
+      state.least_crowd = state.score > 0 and min(state.least_crowd, reply.crowd) or reply.crowd
+      state.score = state.score + (reply.wait and temper ~= ALONE and NAMED_WEIGHT or 1)
+      state.refused = (state.refused or 0) + 1
+      if state.score >= temper.blocks_at then
+        block(lane, state, reply)
+      end
+    end
+  end
+
+  -- A real limit stops refusing once the rate is low enough. Refusals that go on whatever the
+  -- rate are noise, and pacing is no cure for them.
+  local function is_noise(state, guess, cycle)
+    local old = state.guess
+    if not (old and old.rate and guess and guess.rate) or old.lasted_at_rate or cycle.served == 0 then
+      state.cuts = nil
+      return false
+    end
+    local cuts = state.cuts or { count = 0, from = guess.rate, served = 0, refused = 0 }
+    cuts.count, cuts.served = cuts.count + 1, cuts.served + cycle.served
+    cuts.refused, state.cuts = cuts.refused + state.refused, cuts
+    return cuts.count >= 4 and guess.rate < cuts.from / 2
+  end
+
+  local function resume(lane, state, reply)
+    local cycle = state.block
+    cycle.served, cycle.began, cycle.resumed = state.served, state.began, reply.sent_at
+    local guess = state.guess
+    if cycle.served > 0 or guess and guess.shape == 'window' then
+      guess = infer(state, cycle)
+    end
+    if is_noise(state, guess, cycle) then
+      state.noise, state.noisy_until = 0.2 + 3 * state.cuts.refused / state.cuts.served, now + MINUTE
+      forget_guess(state, reply.sent_at)
+    else
+      state.guess, state.last_cycle = guess, cycle
+      begin_stretch(state, reply.sent_at)
+    end
+    state.block, state.score, state.refused, state.resumed_at = nil, 0, 0, reply.sent_at
+    if not (state.guess and state.guess.rate) then
+      ramp.restart_with_calls(lane, now, not state.guess and 2 or nil)
+    end
+  end
+
+  local function hear_success(lane, state, reply)
+    if state.block and reply.serial > state.block.serial then
+      resume(lane, state, reply)
+    end
+    if reply.sent_at >= state.began then
+      state.served = state.served + reply.count
+    end
+    if state.score > 0 then
+      state.score = max(state.score - reply.count * temper_of(lane, state).forgiven, 0)
+    end
+    local guess = not state.block and state.guess
+    if guess and not guesses[guess.shape].served(guess, lane, reply) then
+      state.is_no_window = state.is_no_window or guess.shape == 'window'
+      forget_guess(state, now)
+    end
+  end
+
+  function learning.hear(lane, reply, is_explained)
+    local state = lane.learning
+    if state and reply.outcome == 'served' then
+      hear_success(lane, state, reply)
+    elseif state and reply.outcome == 'refused' and not is_explained then
+      hear_refusal(lane, state, reply)
+    end
+  end
+
+  function learning.restrict(plan)
+    local state = plan.lane.learning
+    if state and now - (state.resumed_at or now) > MEMORY and not state.block then
+      plan.lane.learning = nil
+    elseif state and state.block then
+      plan:probe(state.block.probe_at, REASON)
+    elseif state and state.guess then
+      guesses[state.guess.shape].restrict(plan, state.guess)
+    end
+  end
+
+  -- A cycle is measured from the start of the traffic that ran into the limit.
+  local function starts_stretch(lane, state)
+    local guess = state.guess
+    if state.block then
+      return false
+    elseif guess and guess.shape == 'window' then
+      return now - state.began >= guess.span
+    end
+    local quiet = now - (lane.last_sent_at or 0)
+    return not guess and (quiet > STRETCH_ENDS_AFTER or now - state.began > MINUTE)
+  end
+
+  function learning.spend(plan, time, count)
+    local state = plan.lane.learning or { score = 0, served = 0, began = now }
+    plan.lane.learning = state
+    if starts_stretch(plan.lane, state) then
+      state.last_cycle = state.guess and state.last_cycle
+      begin_stretch(state, now)
+    end
+    if state.guess and state.guess.log and not state.block then
+      guesses.window.spend(state.guess, plan, time, count)
+    end
+  end
+
+  function learning.refund(lane, unused)
+    local guess = lane.learning and lane.learning.guess
+    if guess and guess.log then
+      history.take_back(guess.log, unused.count)
+    elseif guess and guess.full_at then
+      guess.full_at = guess.full_at - unused.count / guess.rate
+    end
+  end
+
+  function learning.rate(lane)
+    local guess = lane.learning and lane.learning.guess
+    return guess and guesses[guess.shape].per_second(guess, lane)
+  end
+end

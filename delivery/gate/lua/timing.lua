@@ -1,0 +1,21 @@
+-- How long the upstream takes to answer, and how much that varies.
+
+local timing = {}
+do
+  function timing.hear(lane, reply)
+    local taken = clamp(now - reply.sent_at, 0, MINUTE)
+    local usual = lane.round_trip or taken
+    lane.round_trip = usual + (taken - usual) / 8
+    lane.unevenness = 0.9 * (lane.unevenness or 10) + 0.1 * math.abs(taken - usual)
+  end
+
+  -- How soon to ask again when another process's reply may change the answer.
+  function timing.poll(lane)
+    return clamp((lane.round_trip or 100) / 4, 10, 250)
+  end
+
+  -- Two requests sent a window apart may arrive closer together than that, by about this much.
+  function timing.margin(lane, span)
+    return min(5 + 3 * (lane.unevenness or 10), max(span / 20, 50), 500)
+  end
+end

@@ -1,0 +1,159 @@
+-- An announced budget that gives nothing back before its reset.
+--
+-- Two accounts say what is left. The upstream's is its last count, less what is in flight. Ours is
+-- the limit, less what we sent within one window. Ours is exact to the millisecond where resets are
+-- rounded up, and knows how much a sliding window gives back, but it holds only while no other
+-- client is seen to spend the budget.
+
+local windows = {}
+do
+  local LEFT_FOR_OTHERS = 0.02
+
+  local function reach(budget, lane)
+    return budget.span + timing.margin(lane, budget.span)
+  end
+
+  local function is_shared(budget)
+    return now < (budget.shared_until or 0)
+  end
+
+  -- The earliest and the latest that the reset can be. The upstream worked it out at some moment
+  -- between the send and now, and may have rounded it up.
+  local function reset_bounds(budget, reading)
+    if not reading.reset then
+      budget.guess = reading.remaining < 1 and min(2 * (budget.guess or 500), 15 * MINUTE) or nil
+      return 0, now + min(budget.guess or SECOND, budget.span or huge)
+    end
+    local earliest = reading.sent_at + reading.reset
+    earliest = is_whole_seconds(reading.reset) and earliest - SECOND or earliest
+    local latest, instant = now + reading.reset, reading.reset_at
+    if instant and not budget.clock_differs and instant > earliest - SECOND and instant < latest then
+      return instant, min(instant + 10, latest)
+    end
+    return earliest, latest
+  end
+
+  local function watch_for_others(budget, lane, reading)
+    local used, since = budget.limit - reading.remaining, reading.sent_at - reach(budget, lane)
+    if reading.was_refused and reading.remaining < 1 then
+      budget.shared_until = now + 10 * budget.span
+    elseif since > now - 2 * budget.span and used > history.spent_since(budget.log, since) then
+      budget.shared_until = max(budget.shared_until or 0, now + budget.span)
+    end
+  end
+
+  local function take_fresh(budget, reading, earliest, latest)
+    local last = budget.reading
+    local is_same_window = last and reading.remaining < last.remaining and now < budget.earliest
+    if last and reading.was_refused and reading.reset_at and reading.sent_at > reading.reset_at then
+      budget.clock_differs = true
+    end
+    budget.reset_at = is_same_window and clamp(budget.reset_at, earliest, latest) or latest
+    budget.earliest, budget.level, budget.seen_at = earliest, reading.remaining, now
+  end
+
+  -- Replies come out of order: an overtaken one may lower the count but never raise it.
+  local function take_overtaken(budget, reading, earliest, latest)
+    local is_of_a_past_window = latest < budget.earliest
+    if reading.remaining < budget.level and not is_of_a_past_window then
+      budget.level, budget.earliest = reading.remaining, earliest
+      budget.reset_at = clamp(budget.reset_at, earliest, latest)
+    end
+  end
+
+  local function learn_cost(budget, reading)
+    local last = budget.reading
+    if last and reading.serial > last.serial and now < budget.earliest then
+      costs.learn(budget, last, reading, last.remaining - reading.remaining)
+    end
+  end
+
+  function windows.read(budget, lane, reading, load)
+    budget.span = reading.window or max(budget.span or SECOND, reading.reset or 0)
+    if budget.unit == 'requests' and not budget.log then
+      local used = reading.remaining and budget.limit - reading.remaining or 0
+      budget.log = history.new(now, min(lane.sent, used + load.unsettled))
+    end
+    if not reading.remaining then
+      budget.level, budget.earliest, budget.reset_at = nil, 0, now + budget.span
+      return
+    end
+    learn_cost(budget, reading)
+    local is_fresh = not budget.level or reading.sent_at >= budget.seen_at
+    local take = is_fresh and take_fresh or take_overtaken
+    take(budget, reading, reset_bounds(budget, reading))
+    if budget.log then
+      watch_for_others(budget, lane, reading)
+    end
+  end
+
+  function windows.spend(budget, time, count)
+    if budget.log then
+      history.forget_before(budget.log, now - 2 * budget.span)
+      history.add(budget.log, time, count, budget.span)
+    end
+  end
+
+  function windows.refund(budget, unused)
+    if budget.log then
+      history.take_back(budget.log, unused.count)
+    end
+  end
+
+  -- By our own account: how many may go, and when the next may if none can.
+  local function own_account(budget, lane, kept)
+    if not budget.log or is_shared(budget) then
+      return 0, huge
+    end
+    local usable, span = budget.limit - kept, reach(budget, lane)
+    local room = usable - history.spent_since(budget.log, now - span)
+    if now < budget.earliest then
+      room = min(room, budget.level - kept - costs.since(budget, lane, budget.reading))
+    end
+    return room, max(history.falls_to(budget.log, usable - 1, span), budget.earliest)
+  end
+
+  local function restrict_by_policy(plan, budget, kept, reason)
+    if budget.log and budget.span <= HOUR then
+      local room, opens_at = own_account(budget, plan.lane, kept)
+      plan:cap(room, reason, clamp(opens_at - now, plan.poll, SECOND))
+    end
+  end
+
+  -- A whole window after the last reading, all that it counted has expired.
+  local function level_now(budget)
+    local is_outdated = now > max(budget.reset_at, budget.seen_at + budget.span)
+    return is_outdated and max(budget.level, budget.limit / 4) or budget.level
+  end
+
+  function windows.restrict(plan, budget, reason)
+    local kept = kept_for_calls(plan.lane, plan.ask, budget.limit)
+    if not budget.level then
+      return restrict_by_policy(plan, budget, kept, reason)
+    end
+    local own_room, opens_at = own_account(budget, plan.lane, kept)
+    kept = kept + (is_shared(budget) and floor(budget.limit * LEFT_FOR_OTHERS) or 0)
+    local left = (level_now(budget) - kept) / costs.of_one(budget, plan.ask.size)
+    local room = max(left - plan.load.flying, own_room)
+    local wait = min(opens_at, budget.reset_at) - now
+    if room >= 1 then
+      plan:cap(room, reason, plan.poll)
+    elseif now >= budget.reset_at then
+      plan:probe(budget.reset_at, reason)
+    elseif left >= 1 or wait <= 0 then
+      plan:cap(0, reason, clamp(wait, 1, plan.poll))
+    else
+      plan:shut(reason, wait)
+    end
+  end
+
+  function windows.left(budget)
+    if budget.level and now < budget.reset_at then
+      return budget.level, budget.reset_at - now
+    end
+  end
+
+  function windows.lapses_at(budget)
+    return budget.reset_at
+  end
+end
