@@ -1,5 +1,6 @@
 """The Celery task, and the hooks that start and drain a worker's event loop."""
 
+import logging
 from contextlib import suppress
 
 import redis
@@ -9,6 +10,7 @@ from delivery.jobs.wake import DELIVER, acknowledge
 from delivery.jobs.worker import Worker
 from delivery.services import prepare_process
 
+log = logging.getLogger(__name__)
 worker = Worker()
 
 
@@ -28,6 +30,8 @@ def _prepare(**_: object) -> None:
 @signals.worker_ready.connect
 def _start(**_: object) -> None:
     worker.start()
+    # `relay up` and `relay worker` wait for these words.
+    log.info("The worker is ready")
 
 
 @signals.worker_shutting_down.connect

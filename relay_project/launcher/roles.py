@@ -52,19 +52,20 @@ def _start_everything(supervisor: Supervisor, listener: socket.socket) -> Steps:
     yield from supervisor.wait_for(migration)
     private_redis.discard_snapshot(config.DATA_DIR)
     children = supervisor.start(*map(_tracked, [*_web_processes(listener), *_workers()]))
-    yield from _until_ready(supervisor, children, listener)
+    yield from _until_serving(supervisor, children, listener)
+    yield from supervisor.wait_until_ready(children)
     output.write([f"Relay is ready on {welcome.url()}", *welcome.lines(is_first_start)])
 
 
 def _start_web(supervisor: Supervisor, listener: socket.socket) -> Steps:
     yield from _check(supervisor)
-    yield from _until_ready(supervisor, supervisor.start(*_web_processes(listener)), listener)
+    yield from _until_serving(supervisor, supervisor.start(*_web_processes(listener)), listener)
     output.log(f"Relay is ready on {welcome.url()}")
 
 
 def _start_workers(supervisor: Supervisor) -> Steps:
     yield from _check(supervisor)
-    supervisor.start(*_workers())
+    yield from supervisor.wait_until_ready(supervisor.start(*_workers()))
     output.log("Relay is ready to deliver jobs")
 
 
@@ -79,18 +80,18 @@ def _command(name: str, *arguments: str) -> Program:
 def _web_processes(listener: socket.socket) -> list[Program]:
     fd = listener.fileno()
     argv = _command("serve", str(fd)).argv
-    return [
-        Program(f"web-{number}", argv, stop_wait_s=DRAIN_S, drains=True, inherited_fds=[fd])
-        for number in range(1, config.WEB_PROCESSES + 1)
-    ]
+    one = Program("web", argv, stop_wait_s=DRAIN_S, drains=True, inherited_fds=[fd])
+    return _numbered(one, config.WEB_PROCESSES)
 
 
 def _workers() -> list[Program]:
     argv = [*PYTHON, "-m", "celery", "--quiet", "-A", "relay_project", "worker"]
-    return [
-        Program(f"worker-{number}", argv, stop_wait_s=DRAIN_S, drains=True)
-        for number in range(1, config.WORKER_PROCESSES + 1)
-    ]
+    one = Program("worker", argv, stop_wait_s=DRAIN_S, drains=True, ready_words="worker is ready")
+    return _numbered(one, config.WORKER_PROCESSES)
+
+
+def _numbered(program: Program, count: int) -> list[Program]:
+    return [replace(program, name=f"{program.name}-{number + 1}") for number in range(count)]
 
 
 def _tracked(program: Program) -> Program:
@@ -121,7 +122,7 @@ def _listen(supervisor: Supervisor) -> socket.socket:
     return listener
 
 
-def _until_ready(supervisor: Supervisor, children: list[Child], listener: socket.socket) -> Steps:
+def _until_serving(supervisor: Supervisor, children: list[Child], listener: socket.socket) -> Steps:
     while True:
         with suppress(ConnectionError), socket.socket(listener.family) as probe:
             probe.connect(listener.getsockname())

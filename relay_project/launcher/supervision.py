@@ -39,11 +39,13 @@ class Child(Subprocess):  # type: ignore[misc]
         }
         super().__init__(ProcessConfig(options, **settings))
         self.program = program
+        self.is_ready = not program.ready_words
         self.lines = output.Lines()
         # What a program that runs once has said. The others' output goes to the log.
         self.said: list[str] | None = None if restart else []
 
     def hear(self, lines: list[str]) -> None:
+        self.is_ready = self.is_ready or any(self.program.ready_words in line for line in lines)
         lines = [line for line in lines if not any(part in line for part in self.program.chatter)]
         if self.said is None:
             output.write([output.as_json(self.program.name, line) for line in lines])
@@ -108,6 +110,11 @@ class Supervisor(supervisord.Supervisor):  # type: ignore[misc]
             yield
         if task.exitstatus != 0:
             raise LaunchError("\n".join(task.said or []).removeprefix("Error: "))
+
+    def wait_until_ready(self, children: list[Child]) -> Steps:
+        while not all(child.is_ready for child in children):
+            self.raise_for_failures(children)
+            yield
 
     def raise_for_failures(self, children: Iterable[Child]) -> None:
         for child in children:
