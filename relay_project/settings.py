@@ -1,5 +1,7 @@
 """Django's settings. Operators set the variables in `config` instead of editing these."""
 
+from datetime import timedelta
+
 import django_stubs_ext
 from psycopg.conninfo import conninfo_to_dict
 
@@ -29,12 +31,14 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 INSTALLED_APPS = [
     "routes_app",
     "delivery",
+    "delivery.dashboard",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "axes",
     "rest_framework",
     "drf_spectacular",
     "drf_spectacular_sidecar",
@@ -49,6 +53,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 
 TEMPLATES = [
@@ -90,6 +95,20 @@ WHITENOISE_USE_FINDERS = True
 SESSION_COOKIE_NAME = "relay_admin_session"
 CSRF_COOKIE_NAME = "relay_admin_csrf"
 LOGIN_URL = "admin:login"
+
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+]
+# By address and not by name, or anyone could lock the administrator out.
+AXES_LOCKOUT_PARAMETERS = ["ip_address"]
+AXES_FAILURE_LIMIT = 10
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_CLIENT_IP_CALLABLE = "routes_app.logins.client_address"
+AXES_USERNAME_CALLABLE = "routes_app.logins.known_username"
+AXES_SENSITIVE_PARAMETERS = ["username", "csrfmiddlewaretoken"]
+AXES_LOCKOUT_TEMPLATE = "admin/locked_out.html"
 
 if config.PUBLIC_URL:
     CSRF_TRUSTED_ORIGINS = [config.PUBLIC_URL]

@@ -4,6 +4,7 @@ from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
 from django.views import defaults
+from django.views.generic import RedirectView
 
 from delivery.telemetry.metrics import Metrics
 from relay_project.openapi import views as openapi
@@ -16,6 +17,8 @@ urlpatterns = [
     path("metrics", Metrics.as_view()),
     path("api/v1/openapi.json", openapi.Description.as_view()),
     path("api/v1/docs", openapi.Docs.as_view()),
+    path("", RedirectView.as_view(pattern_name="ops:overview")),
+    path("ops/", include("delivery.dashboard.urls")),
     path("admin/", admin.site.urls),
 ]
 

@@ -125,6 +125,9 @@ class Migration(migrations.Migration):
                 ),
             ],
             options={
+                "permissions": [
+                    ("operate", "Can replay and discard jobs, and pause and mend routes")
+                ],
                 "default_permissions": ["view"],
             },
         ),

@@ -16,6 +16,7 @@ from routes_app.api.described import component, described
 from routes_app.api.parsing import LooseChoiceField, StrictSerializer
 from routes_app.models import Route
 from routes_app.models.route import shown
+from routes_app.models.route_help import HELP
 from routes_app.providers import PROVIDERS
 from routes_app.snapshot import snapshot
 from routes_app.validation import NAME
@@ -54,6 +55,12 @@ class RouteSerializer(StrictSerializer, serializers.ModelSerializer[Route]):
         model = Route
         fields = [field.name for field in Route._meta.fields]
         extra_kwargs = {f.name: _OPTIONAL for f in Route._meta.fields if f.has_default()}
+
+    def get_fields(self) -> dict[str, Any]:
+        fields = super().get_fields()
+        for name, text in HELP.items():
+            fields[name].help_text = text
+        return fields
 
     def to_representation(self, route: Route) -> dict[str, Any]:
         secret = ("destination_url", "headers", "signing_secret")

@@ -15,6 +15,7 @@ from routes_app.destination import MASK, Destination, masked, parse_destination
 from routes_app.fields import SealedField
 from routes_app.headers import checked_headers
 from routes_app.models.keys import ApiKey
+from routes_app.models.route_help import HELP
 from routes_app.providers import PROVIDERS, provider_for_host
 
 _DAY_MS = 24 * 3600 * 1000
@@ -99,6 +100,10 @@ class Route(models.Model):
                 )
                 ApiKey.objects.filter(routes__contains=[old_name]).update(routes=renamed)
 
+    def set_paused(self, paused: bool) -> None:
+        self.paused = paused
+        self.save(update_fields=["paused", "updated_at"])
+
     @property
     def alias(self) -> str:
         """The second name that `path` gives, or ""."""
@@ -148,6 +153,10 @@ class Route(models.Model):
         base, most = self.base_backoff_ms, self.max_backoff_ms
         if isinstance(base, int) and isinstance(most, int) and base > most:
             raise ValidationError({"base_backoff_ms": "This can't exceed max_backoff_ms."})
+
+
+for _field in Route._meta.fields:
+    _field.help_text = HELP.get(_field.name, "")
 
 
 def shown(field: str, value: Any) -> Any:

@@ -1,0 +1,34 @@
+"""/ops/"""
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+
+from delivery.dashboard.access import from_redis, page, show
+from delivery.dashboard.attention import notices
+from delivery.dashboard.plot import plot_for
+from delivery.dashboard.queues import queues
+from delivery.models import Status
+from delivery.telemetry import backlogs, readings
+from delivery.telemetry.records import ALL_ROUTES
+from routes_app.snapshot import snapshot
+
+_ROUTES_A_PAGE = 50
+
+
+@page
+def overview(request: HttpRequest) -> HttpResponse:
+    routes = snapshot.routes
+    counts = backlogs.job_counts(routes)
+    order = sorted(counts, key=lambda id: (-counts[id]["failed"], -counts[id]["queued"], id))
+    listed = Paginator(order, _ROUTES_A_PAGE).get_page(request.GET.get("page"))
+    processes = from_redis(request, readings.processes, None)
+    return show(
+        request,
+        "overview",
+        notices=notices(request, counts, processes),
+        totals={status: sum(jobs[status] for jobs in counts.values()) for status in Status.values},
+        plot=plot_for(request, ALL_ROUTES),
+        queues=queues(request, {id: counts[id] for id in listed}),
+        listed=listed,
+        processes=processes,
+    )

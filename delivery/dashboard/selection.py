@@ -1,0 +1,93 @@
+"""Which jobs a page's address means, and how many they are."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from django import forms
+from django.db.models import QuerySet, Sum
+from django.http import QueryDict
+
+from delivery.dashboard.access import Refusal, route_named
+from delivery.jobs.queries import JobFilter
+from delivery.lanes import LANE_NAME
+from delivery.models import JobCount, Status
+from routes_app.config import RouteConfig
+from routes_app.snapshot import snapshot
+
+
+class FilterForm(forms.Form):
+    route = forms.CharField(required=False)
+    status = forms.ChoiceField(choices=Status, required=False)
+    lane = forms.RegexField(f"^{LANE_NAME.pattern}$", required=False, strip=True)
+    cause = forms.RegexField("^[a-z_]+$", required=False, strip=True)
+    last_status = forms.IntegerField(min_value=100, max_value=999, required=False)
+    before = forms.UUIDField(required=False)
+    until = forms.DateTimeField(required=False)
+
+
+class Failure(NamedTuple):
+    """The failed jobs that share a route, a cause and a last status."""
+
+    route: RouteConfig
+    cause: str
+    last_status: int
+    jobs: int
+
+    @property
+    def query(self) -> str:
+        return query_of(
+            {"route": self.route.name, "cause": self.cause, "last_status": self.last_status}
+        )
+
+
+def read_filter(query: QueryDict) -> dict[str, Any]:
+    form = FilterForm(query)
+    if not form.is_valid():
+        faults = " ".join(f"{name}: {errors[0]}" for name, errors in form.errors.items())
+        raise Refusal(400, "This filter is not valid", faults)
+    return form.cleaned_data
+
+
+def job_filter(given: Mapping[str, Any], status: str) -> JobFilter:
+    return JobFilter(
+        statuses=[status] if status else Status.values,
+        route_ids=[route_named(given["route"]).id] if given["route"] else None,
+        lane_id=int(given["lane"], 16) if given["lane"] else None,
+        cause=given["cause"] or None,
+        last_status=given["last_status"],
+        until=given["until"],
+    )
+
+
+def query_of(given: Mapping[str, Any]) -> str:
+    names = ("route", "lane", "cause", "last_status")
+    return urlencode({name: given[name] for name in names if given.get(name)})
+
+
+def count(wanted: JobFilter) -> int:
+    """Exact for failed jobs, and for queued ones by route and lane."""
+    return int(_count_rows(wanted).aggregate(total=Sum("jobs"))["total"] or 0)
+
+
+def failures(wanted: JobFilter) -> list[Failure]:
+    """The largest first."""
+    rows = _count_rows(wanted.within(Status.FAILED))
+    groups = rows.values_list("route_id", "cause", "last_status").annotate(total=Sum("jobs"))
+    routes = snapshot.routes
+    return [
+        Failure(routes[route_id], cause, last_status, int(total))
+        for route_id, cause, last_status, total in groups.order_by("-total", "route_id", "cause")
+        if total > 0 and route_id in routes
+    ]
+
+
+def _count_rows(wanted: JobFilter) -> QuerySet[JobCount]:
+    narrowed = {
+        "route_id__in": wanted.route_ids,
+        "lane_id": wanted.lane_id,
+        "cause": wanted.cause,
+        "last_status": wanted.last_status,
+    }
+    given = {name: value for name, value in narrowed.items() if value is not None}
+    return JobCount.objects.filter(status__in=wanted.statuses, **given)

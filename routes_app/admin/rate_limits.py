@@ -1,0 +1,68 @@
+"""A route's rate limits as rows of a form. The model judges the values, as it does the API's."""
+
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from django import forms
+
+_UNITS_MS = {"ms": 1, "seconds": 1000, "minutes": 60_000, "hours": 3_600_000, "days": 86_400_000}
+_BLANK_ROWS = 2
+
+
+class Row(NamedTuple):
+    """As it was typed."""
+
+    limit: str = ""
+    window: str = ""
+    unit: str = "seconds"
+    burst: str = ""
+    per: str = "route"
+
+    @classmethod
+    def of(cls, limit: Mapping[str, Any]) -> "Row":
+        window_ms = limit["window_ms"]
+        unit = next(name for name, ms in reversed(_UNITS_MS.items()) if window_ms % ms == 0)
+        window, burst = window_ms // _UNITS_MS[unit], limit.get("burst") or ""
+        return cls(str(limit["limit"]), str(window), unit, str(burst), limit.get("per") or "route")
+
+    def as_limit(self) -> dict[str, Any]:
+        window_ms = round(float(self.window) * _UNITS_MS[self.unit])
+        limit: dict[str, Any] = {"limit": int(self.limit), "window_ms": window_ms}
+        if self.burst:
+            limit["burst"] = int(self.burst)
+        if self.per != "route":
+            limit["per"] = self.per
+        return limit
+
+
+class RateLimitsWidget(forms.Widget):
+    template_name = "admin/routes_app/route/rate_limits.html"
+
+    def get_context(self, name: str, value: Any, attrs: Any) -> dict[str, Any]:
+        rows = [*(value or ()), *[Row()] * _BLANK_ROWS]
+        return super().get_context(name, None, attrs) | {"rows": rows, "units": _UNITS_MS}
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> list[Row]:
+        columns = (data.getlist(f"{name}_{column}") for column in Row._fields)
+        rows = (Row(*map(str.strip, cells)) for cells in zip_longest(*columns, fillvalue=""))
+        return [row for row in rows if row.limit or row.window or row.burst]
+
+    def value_omitted_from_data(self, data: Any, files: Any, name: str) -> bool:
+        return False
+
+
+class RateLimitsField(forms.Field):
+    widget = RateLimitsWidget
+
+    def to_python(self, value: Any) -> list[dict[str, Any]]:
+        try:
+            return [row.as_limit() for row in value]
+        except (ValueError, KeyError, OverflowError):
+            raise forms.ValidationError(
+                "Each limit needs a whole number of requests and a window. "
+                "To remove one, empty its row."
+            ) from None
+
+    def has_changed(self, initial: Any, data: Any) -> bool:
+        return list(initial or ()) != data

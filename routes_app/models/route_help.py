@@ -1,0 +1,75 @@
+"""What each of a route's fields means, for the admin's form and the API's schema alike."""
+
+HELP = {
+    "name": "Callers use it in /api/v1/relay/NAME and /api/v1/jobs/NAME, so a new one breaks them.",
+    "destination_url": (
+        "A caller's sub-path and query are added to it. Parts that look like credentials are "
+        "shown as ********; leave the URL as it is shown to keep them."
+    ),
+    "type": "Every route is outbound.",
+    "mode": "sync takes relay calls and jobs. async takes jobs only.",
+    "path": "/api/v1/relay/x or /api/v1/jobs/x makes x a second name for this route, on both.",
+    "paused": "Jobs are accepted and held until the route is resumed. Relay calls still pass.",
+    "max_attempts": (
+        "Requests sent, the first included. Too low, and a short outage fails work; too high, and "
+        "a hopeless request keeps spending quota. Unset: 5 for a call, 10 for a job."
+    ),
+    "timeout_ms": (
+        "For one attempt, or the longest silence in a stream. Too low, and slow work is cut off "
+        "and perhaps done twice; too high, and a hung upstream holds slots for longer."
+    ),
+    "total_timeout_ms": (
+        "For a relay call up to its reply's head, with every wait. Too low leaves no time to "
+        "retry; too high outlasts the caller's patience. Unset: twice the timeout, at least 120000."
+    ),
+    "retry_window_ms": (
+        "How long after its first attempt a job may be retried. Too low, and an outage fails "
+        "jobs; too high, and stale ones arrive. 86400000 is a day."
+    ),
+    "retry_backoff_strategy": (
+        "When the upstream names no wait: exp doubles the bound of the random wait each time, and "
+        "linear adds the base to it."
+    ),
+    "base_backoff_ms": (
+        "The bound of the first random wait. Too low spends every attempt within one blip; too "
+        "high makes a blip slow. Unset: 100 for a call, 5000 for a job."
+    ),
+    "max_backoff_ms": (
+        "Where the bound stops growing. Too low presses a struggling upstream; too high leaves "
+        "work waiting after it recovers. Unset: 10000 for a call, 900000 for a job."
+    ),
+    "retry_non_idempotent": (
+        "Retry POST and PATCH calls that have no idempotency key. The upstream may then do the "
+        "same work twice, so leave it off for payments."
+    ),
+    "retry_refused": (
+        "Retry such calls only where the upstream did no work: a rate-limit refusal, a 529, a "
+        "failure to connect."
+    ),
+    "rate_limits": (
+        "Needed only where Relay should stay under what it would learn by itself. Too low wastes "
+        "quota; too high holds nothing back. Without a burst, requests are evenly spaced."
+    ),
+    "max_concurrency": (
+        "Requests in flight on one lane, over all processes. Too low caps the rate on a slow "
+        "upstream; too high can swamp a small one. Unset: no cap for calls, 100 for jobs."
+    ),
+    "partition_by": (
+        "What gets a quota of its own: credential, header:NAME, path:N or json:FIELD. Too coarse, "
+        "and one refusal holds up others; too fine, and lanes overrun a quota that they share. "
+        "Unset: the provider's."
+    ),
+    "provider": "Picks partitions that match its quotas. Unset: from the destination's host.",
+    "headers": (
+        "Added to each request, in place of the caller's. The values are secret and are shown as "
+        "********; leave one so to keep it."
+    ),
+    "signing_secret": (
+        "whsec_ and a key in base64: signs each attempt of a job as Standard Webhooks does. It is "
+        "shown as ********; leave it so to keep it."
+    ),
+    "allow_private_network": (
+        "Whether the destination may resolve to a private address. Link-local ones are always "
+        "refused. Unset: only if its host is plainly private."
+    ),
+}
