@@ -32,7 +32,7 @@ INSTALLED_APPS = [
     "routes_app",
     "delivery",
     "delivery.dashboard",
-    "django.contrib.admin",
+    "routes_app.admin_site.RelayAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
