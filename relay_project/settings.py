@@ -127,7 +127,7 @@ REST_FRAMEWORK = {
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "routes_app.api.parsing.AlwaysJSON",
     "EXCEPTION_HANDLER": "routes_app.api.errors.as_problem_response",
     "UNAUTHENTICATED_USER": None,
-    "DEFAULT_METADATA_CLASS": None,
+    "DEFAULT_METADATA_CLASS": "routes_app.api.parsing.NoMetadata",
     "DEFAULT_SCHEMA_CLASS": "routes_app.api.described.ViewSchema",
 }
 

@@ -15,20 +15,21 @@ from routes_app.api.parsing import StrictSerializer
 from routes_app.models import Scope
 
 
-def _text(**options: Any) -> serializers.CharField:
+class AnyText(serializers.CharField):
     """Takes whatever an upstream might have sent."""
-    field = serializers.CharField(allow_blank=True, trim_whitespace=False, **options)
-    field.validators = []
-    return field
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_blank=True, trim_whitespace=False, **options)
+        self.validators = []
 
 
 class ResponseToExplainSerializer(StrictSerializer):
     status = serializers.IntegerField(min_value=100, max_value=999)
     headers = serializers.ListField(
-        child=serializers.ListField(child=_text(), min_length=2, max_length=2), default=list
+        child=serializers.ListField(child=AnyText(), min_length=2, max_length=2), default=list
     )
-    body = _text(default="", allow_null=True)
-    path = _text(default="", allow_null=True)
+    body = AnyText(default="", allow_null=True)
+    path = AnyText(default="", allow_null=True)
     now = serializers.CharField(
         default=None, allow_null=True, help_text="RFC 3339, an HTTP date, or epoch seconds."
     )

@@ -3,6 +3,7 @@
 from uuid import UUID
 
 from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -78,7 +79,7 @@ class JobResponse(APIView):
     @described(
         "jobs.response",
         "Read the body of a job's final response, in the upstream's own media type",
-        reply=bytes,
+        reply=OpenApiTypes.ANY,
         status=(200, "*/*"),
         refusals=[404],
     )
@@ -113,6 +114,15 @@ class Stats(APIView):
     def get(self, request: Request) -> Response:
         given = StatsQuerySerializer.read(request.query_params)
         return Response(queries.counts(route_ids(request, given.get("route"))))
+
+
+class OnlyPosted(APIView):
+    """Any other method on a path whose POST the front door serves."""
+
+    scopes = [Scope.SEND, Scope.ADMIN]
+    http_method_names = []
+    allowed_methods = ["POST"]
+    schema = None
 
 
 def _job(request: Request, id: str) -> Job:

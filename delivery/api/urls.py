@@ -1,4 +1,4 @@
-from django.urls import path
+from django.urls import path, re_path
 
 from delivery.api import bulk, explain, jobs, lanes
 
@@ -6,6 +6,7 @@ urlpatterns = [
     path("jobs", jobs.JobList.as_view()),
     path("jobs/<str:id>", jobs.JobDetail.as_view()),
     path("jobs/<str:id>/response", jobs.JobResponse.as_view()),
+    re_path("^(?:batches|jobs/[^/]+)/.", jobs.OnlyPosted.as_view()),
     path("stats", jobs.Stats.as_view()),
     path("replay", bulk.Replay.as_view()),
     path("cancel", bulk.Cancel.as_view()),

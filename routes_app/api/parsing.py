@@ -8,6 +8,7 @@ from typing import IO, Any, NoReturn
 import msgspec
 from django.http import QueryDict
 from rest_framework import serializers
+from rest_framework.metadata import BaseMetadata
 from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
@@ -42,6 +43,13 @@ class AlwaysJSON(BaseContentNegotiation):
     ) -> tuple[BaseRenderer, str]:
         renderer = next(iter(renderers))
         return renderer, renderer.media_type
+
+
+class NoMetadata(BaseMetadata):
+    """OPTIONS answers with Allow alone. The OpenAPI description has the rest."""
+
+    def determine_metadata(self, request: Request, view: Any) -> dict[str, Any]:
+        return {}
 
 
 class LooseChoiceField(serializers.ChoiceField):

@@ -125,8 +125,12 @@ class RouteDetail(APIView):
     def delete(self, request: Request, name: str) -> Response:
         try:
             route_named(request, name, lock=True).delete()
-        except ProtectedError as error:
-            raise problems.Problem(409, "route_in_use", error.args[0]) from None
+        except ProtectedError:
+            detail = (
+                "This route has unfinished or failed jobs, or is the callback of unfinished ones. "
+                "Let them finish, or cancel them with POST /api/v1/cancel, include_unknown too."
+            )
+            raise problems.Problem(409, "route_in_use", detail) from None
         transaction.on_commit(snapshot.refresh, robust=True)
         return Response(status=204)
 
