@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.apps import AppConfig
-from django.db.models.signals import pre_delete
+from django.db.models.signals import pre_delete, pre_save
 
 
 class DeliveryConfig(AppConfig):
@@ -9,6 +9,13 @@ class DeliveryConfig(AppConfig):
 
     def ready(self) -> None:
         pre_delete.connect(_close_route, sender="routes_app.Route")
+        pre_save.connect(_regroup_jobs, sender="routes_app.Route")
+
+
+def _regroup_jobs(instance: Any, **_: object) -> None:
+    from delivery.jobs.regrouping import note_change
+
+    note_change(instance)
 
 
 def _close_route(instance: Any, **_: object) -> None:

@@ -1,7 +1,9 @@
 """Writes that arrive together share one commit."""
 
 import asyncio
+from bisect import bisect
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import accumulate
 from typing import Generic, TypeVar
 
 from delivery.connections import is_outage
@@ -10,13 +12,19 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _MOST_AT_ONCE = 1000
+# PostgreSQL hangs up on a statement of a gigabyte, which would pass for an outage without end.
+_MOST_BYTES_AT_ONCE = 32 * 2**20
 
 
 class Batcher(Generic[Item, Answer]):
     """There is no timer: each write takes whatever gathered during the one before."""
 
-    def __init__(self, write: Callable[[list[Item]], Awaitable[Sequence[Answer]]]) -> None:
-        self._write = write
+    def __init__(
+        self,
+        write: Callable[[list[Item]], Awaitable[Sequence[Answer]]],
+        size_of: Callable[[Item], int] = lambda item: 0,
+    ) -> None:
+        self._write, self._size_of = write, size_of
         self._waiting: list[tuple[Item, asyncio.Future[Answer]]] = []
         self._writer: asyncio.Task[None] | None = None
 
@@ -35,7 +43,9 @@ class Batcher(Generic[Item, Answer]):
     async def _write_all(self) -> None:
         try:
             while self._waiting:
-                group, self._waiting = self._waiting[:_MOST_AT_ONCE], self._waiting[_MOST_AT_ONCE:]
+                sizes = (self._size_of(item) for item, _ in self._waiting[:_MOST_AT_ONCE])
+                count = bisect(list(accumulate(sizes)), _MOST_BYTES_AT_ONCE) or 1
+                group, self._waiting = self._waiting[:count], self._waiting[count:]
                 await self._write_group(group)
         finally:
             self._writer = None

@@ -4,6 +4,7 @@ import select
 from functools import cache
 from typing import Any, Protocol
 
+import django.db
 import msgspec
 import psycopg
 import redis
@@ -80,6 +81,8 @@ async def fetch(pool: Pool, statement: str, **parameters: object) -> list[Any]:
 
 def is_outage(error: BaseException) -> bool:
     """Whether PostgreSQL itself is the trouble, and not what was asked of it."""
+    if isinstance(error, django.db.Error) and error.__cause__:
+        error = error.__cause__
     return isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith(
         "4"
     )

@@ -106,7 +106,7 @@ class CallKeys:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._claims = Batcher(self._write_claims)
-        self._endings = Batcher(self._write_endings)
+        self._endings = Batcher(self._write_endings, lambda ending: len(ending[1] or b""))
         self.leases = Leases(pool, sql.renew_keys)
 
     async def take(self, claim: Claim) -> Lease | Earlier:

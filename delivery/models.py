@@ -60,6 +60,21 @@ class Lane(models.Model):
         return f"lane {self.id:016x}"
 
 
+class Regrouping(models.Model):
+    """A route whose stored jobs may be in lanes that its settings no longer give them."""
+
+    route = models.OneToOneField(Route, models.CASCADE, primary_key=True, related_name="+")
+    due_at = models.DateTimeField()
+    # The last job that has been moved.
+    after = models.UUIDField(null=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"regrouping of route {self.route_id}"
+
+
 class Job(models.Model):
     # A UUID of version 7, so ids sort by the time of submission.
     id = models.UUIDField(primary_key=True)
@@ -97,15 +112,18 @@ class Job(models.Model):
 
     class Meta:
         default_permissions = ["view"]
+        permissions = [("operate", "Can replay and discard jobs, and pause and mend routes")]
         indexes = [
             models.Index(
                 fields=["lane_id", "due_at"],
                 condition=Q(status="queued", due_at__isnull=False),
                 name="job_due",
             ),
-            # The last three let a list's filters be judged without reading the rows.
+            # The last three let a list's filters be judged without reading the rows. The condition
+            # always holds: it keeps a lookup by id alone from reading this index end to end.
             models.Index(
                 fields=["status", "route", "id", "lane_id", "last_status", "api_key"],
+                condition=Q(status__isnull=False),
                 name="job_list",
             ),
             models.Index(

@@ -82,7 +82,7 @@ def credential(target: str, headers: RequestHeaders) -> bytes:
 def is_secret_header(name: str) -> bool:
     """Whether a page must mask this header's value. When in doubt, it must."""
     name = _plain(name)
-    if _is_credential_header(name):
+    if is_credential_header(name):
         return True
     return bool(_SECRET_HEADER.search(name)) and not _HARMLESS_HEADER.fullmatch(name)
 
@@ -120,7 +120,7 @@ def _credentials(target: str, headers: RequestHeaders) -> list[str]:
     """Values only: a key has one quota, whichever header, scheme or parameter carries it."""
     found = set()
     for name, value in headers:
-        if _is_credential_header(name):
+        if is_credential_header(name):
             found.update(_identity(value))
     found.discard("")
     if "?" in target:
@@ -131,7 +131,7 @@ def _credentials(target: str, headers: RequestHeaders) -> list[str]:
 
 
 @lru_cache(maxsize=512)
-def _is_credential_header(name: str) -> bool:
+def is_credential_header(name: str) -> bool:
     name = _plain(name)
     return bool(_CREDENTIAL_HEADER.fullmatch(name)) and not name.startswith(("x-relay-", "proxy-"))
 

@@ -2,5 +2,5 @@
 
 In:   views, batches -> submission -> store -> wake
 Out:  tasks -> worker -> dispatcher -> courier -> results
-Care: sweep, recovery; queries and api show them.
+Care: sweep, recovery, regrouping; queries and api show them.
 """

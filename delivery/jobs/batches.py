@@ -11,8 +11,16 @@ from django.conf import settings
 from msgspec import Raw
 
 from delivery.inbound import too_large
-from delivery.jobs.submission import Options, Submission, method_of, new_submission
+from delivery.jobs.submission import (
+    Options,
+    Submission,
+    has_options,
+    method_of,
+    new_submission,
+)
+from delivery.partitions import is_credential_header
 from delivery.request import HeaderList, Request, new_request
+from routes_app.auth import relay_key_in
 from routes_app.config import Caller, RouteConfig
 from routes_app.destination import encode_target
 from routes_app.headers import MAX_HEADER_BYTES, checked_header, on_the_wire
@@ -39,14 +47,17 @@ _FirstItems = msgspec.defstruct(
 )
 
 
-async def read_batch(route: RouteConfig, caller: Caller, body: bytes) -> list[Submission]:
+async def read_batch(
+    route: RouteConfig, caller: Caller, headers: HeaderList, body: bytes
+) -> list[Submission]:
+    """Of the batch's own `headers`, the upstream's credentials go with each job."""
+    credentials = [h for h in headers if is_credential_header(h[0]) and not relay_key_in(h[1])]
     submissions, bytes_read = [], 0
     for index, (line, text) in enumerate(_split(body)):
         try:
             item = _item_decoder.decode(text)
-            submissions.append(
-                new_submission(route, caller, _request_of(item), _with_wire_key(item))
-            )
+            request = _request_of(item, credentials)
+            submissions.append(new_submission(route, caller, request, _with_wire_key(item)))
         except (ValueError, RecursionError) as error:
             raise about_item(invalid(f"{error}".replace("`$.", "`")), index, line) from None
         except Problem as problem:
@@ -98,8 +109,12 @@ def _lines(body: bytes) -> Iterator[tuple[int | None, bytes | Raw]]:
     return ((number, line) for number, line in enumerate(lines, 1) if line and not line.isspace())
 
 
-def _request_of(item: Item) -> Request:
+def _request_of(item: Item, credentials: HeaderList) -> Request:
     headers = _headers_of(item)
+    if has_options(headers):
+        raise invalid("headers: give X-Relay-* options as fields of the item, such as delay_ms.")
+    if credentials and not any(is_credential_header(name) for name, _ in headers):
+        headers += credentials
     body, is_json = _body_of(bytes(item.body))
     if is_json and all(name != "content-type" for name, _ in headers):
         headers.append(("content-type", "application/json"))

@@ -2,16 +2,21 @@
 
 import asyncio
 import logging
+from random import random
 
 import msgspec
 from cryptography.exceptions import InvalidTag
+from psycopg import OperationalError
 
+from delivery import sql
 from delivery.attempt import Attempt, Errand
+from delivery.connections import fetch
 from delivery.gate import GateUnavailable, Lane, Ticket
 from delivery.jobs import results
 from delivery.jobs.claims import Claimed
 from delivery.jobs.results import Result
 from delivery.jobs.signing import signature_headers
+from delivery.jobs.suspects import Suspects
 from delivery.leases import Lease
 from delivery.reply import MAX_STORED_BYTES
 from delivery.request import HeaderList, Request
@@ -29,14 +34,18 @@ _WITHOUT_KEY_S = 5
 
 
 class Courier:
-    def __init__(self, services: Services) -> None:
-        self._gate, self._sender = services.gate, services.sender
+    def __init__(self, services: Services, suspects: Suspects) -> None:
+        self._gate, self._sender, self._pool = services.gate, services.sender, services.pool
+        self._suspects = suspects
 
     async def deliver(
         self, job: Claimed, ticket: Ticket, lease: Lease, has_company: bool
     ) -> Result:
         """`has_company`: other jobs of its lane are due or in flight."""
         try:
+            if results.is_suspect(job) and not await self._suspects.admit(job):
+                # At random, so that quick ones come back singly and each finds the way clear.
+                return results.put_back(job, random())
             errand = _errand_for(job, ticket.lane)
             if isinstance(errand, Result):
                 return errand
@@ -48,7 +57,7 @@ class Courier:
         verdict = attempt.verdict
         if verdict.cause is Cause.ACCEPTED and not verdict.retry:
             return results.after_attempt(job, attempt, None)
-        if verdict.blames_account and await self._breaker_opens(errand.lane, has_company):
+        if verdict.blames_account and await self._is_lanes_fault(errand.lane, has_company):
             verdict = msgspec.structs.replace(verdict, retry=True)
         return _after_failure(job, attempt, verdict)
 
@@ -65,17 +74,19 @@ class Courier:
                 reply.close()
         return attempt
 
-    async def _breaker_opens(self, lane: Lane, has_company: bool) -> bool:
+    async def _is_lanes_fault(self, lane: Lane, has_company: bool) -> bool:
         """Whether the lane's other jobs meet the same refusal, so it isn't this one's fault."""
-        for _ in range(_BREAKER_LOOKS):
-            try:
+        try:
+            # A success proves nothing yet: it may be the last from before a token expired.
+            for _ in range(_BREAKER_LOOKS):
                 health = await self._gate.health(lane)
-            except GateUnavailable:
-                break
-            if health.breaker_open or not (health.failures and has_company):
-                return health.breaker_open
-            await asyncio.sleep(_BREAKER_LOOK_S)
-        return False
+                if health.breaker_open or not has_company:
+                    return health.breaker_open
+                await asyncio.sleep(_BREAKER_LOOK_S)
+            # On a slow lane, no other job has had its turn.
+            return bool(health.failures and await fetch(self._pool, sql.any_due_job, lane=lane.id))
+        except (GateUnavailable, OperationalError):
+            return has_company
 
 
 def _errand_for(job: Claimed, lane: Lane) -> Errand | Result:

@@ -15,7 +15,7 @@ from delivery.jobs.capacity import Capacity
 from delivery.jobs.claims import Claimed, claim_due
 from delivery.jobs.courier import Courier
 from delivery.jobs.recorder import Recorder
-from delivery.jobs.results import is_suspect, put_back
+from delivery.jobs.suspects import Suspects
 from delivery.leases import Leases
 from delivery.request import lane_of
 from delivery.services import Services
@@ -54,10 +54,10 @@ class Dispatcher:
         self.agenda = Agenda()
         self.leases = Leases(pool, sql.renew_jobs)
         self.recorder = Recorder(services, self.agenda)
-        self._courier = Courier(services)
+        self._suspects = Suspects(services.pool)
+        self._courier = Courier(services, self._suspects)
         self._capacity = Capacity()
         self._deliveries: set[asyncio.Task[None]] = set()
-        self._suspect: Claimed | None = None
         self._changed_routes: set[int] = set()
         self._stopping = False
 
@@ -160,21 +160,12 @@ class Dispatcher:
         """Takes a ticket from `tickets` for each job that it starts."""
         asked_at = time.monotonic()
         jobs = await claim_due(self._pool, {lane: len(given) for lane, given in tickets.items()})
-        for job in await self._with_one_suspect(jobs):
+        for job in jobs:
             has_company = job.lane_id in busy or job.lane_id in self._capacity.by_lane
             self._capacity.take(job)
             delivery = self._deliver(job, tickets[job.lane_id].pop(), asked_at, has_company)
             self._deliveries.add(task := asyncio.create_task(delivery))
             task.add_done_callback(self._deliveries.discard)
-
-    async def _with_one_suspect(self, jobs: list[Claimed]) -> list[Claimed]:
-        """Jobs that keep dying with their worker never run together, so only the guilty fail."""
-        if not (suspects := [job for job in jobs if is_suspect(job)]):
-            return jobs
-        self._suspect = self._suspect or suspects[0]
-        others = [job for job in suspects if job is not self._suspect]
-        await asyncio.gather(*(self.recorder.record(put_back(job, 1)) for job in others))
-        return [job for job in jobs if not is_suspect(job) or job is self._suspect]
 
     async def _deliver(self, job: Claimed, ticket: Ticket, since: float, has_company: bool) -> None:
         lease = self.leases.hold(job.id, job.lease, since)
@@ -190,8 +181,7 @@ class Dispatcher:
         finally:
             self.leases.drop(lease)
             self._capacity.give_back(job)
-            if job is self._suspect:
-                self._suspect = None
+            self._suspects.dismiss(job)
 
     def _plan(self, lane: DueLane, grant: Grant) -> tuple[DueLane, float] | None:
         """Arranges the next look at a lane, or returns it with the time for which to park it."""

@@ -43,12 +43,24 @@ def newest_jobs(wanted: JobFilter, limit: int, before: UUID | None = None) -> li
 
 def ids_in_steps(wanted: JobFilter) -> Iterator[list[UUID]]:
     """Oldest first, each job once, and none that was submitted after the first step."""
-    groups, after = _groups(wanted), _NO_ID
+    groups, after = _groups_over_time(wanted), _NO_ID
     if not (newest := _ids(wanted, groups, "DESC", 1, _NO_ID, _LAST_ID)):
         return
     while ids := _ids(wanted, groups, "ASC", ROWS_A_STEP, after, UUID(int=newest[0].int + 1)):
         yield ids
         after = ids[-1]
+
+
+def ids_in_steps_back(wanted: JobFilter) -> Iterator[list[UUID]]:
+    """The same, but newest first."""
+    groups, before = _groups_over_time(wanted), _LAST_ID
+    while ids := _ids(wanted, groups, "DESC", ROWS_A_STEP, _NO_ID, before):
+        yield ids
+        before = ids[-1]
+
+
+def ids_after(wanted: JobFilter, after: UUID | None) -> list[UUID]:
+    return _ids(wanted, _groups_over_time(wanted), "ASC", ROWS_A_STEP, after or _NO_ID, _LAST_ID)
 
 
 def counts(route_ids: Collection[int] | None = None) -> dict[str, int]:
@@ -91,6 +103,12 @@ def _groups(wanted: JobFilter) -> list[dict[str, Any]]:
         rows = rows.filter(~Q(status=Status.FAILED) | Q(cause=wanted.cause))
     groups = rows.values("route_id", "status").annotate(total=Sum("jobs")).filter(total__gt=0)
     return [{"route_id": group["route_id"], "status": group["status"]} for group in groups]
+
+
+def _groups_over_time(wanted: JobFilter) -> list[dict[str, Any]]:
+    """Between two steps a job may move to a status that had no jobs before."""
+    routes = {group["route_id"] for group in _groups(wanted)}
+    return [{"route_id": id, "status": status} for id in routes for status in wanted.statuses]
 
 
 def _ids(

@@ -79,9 +79,10 @@ def expired(job: Claimed) -> Result:
 
 def abandoned(job: Claimed) -> Result:
     """Its lease ran out. That costs no attempt, and it may or may not have been sent."""
-    guilty = job.lost_leases + 1 >= _GUILTY_FROM
+    guilty = job.lost_leases >= _GUILTY_FROM
     row = _row(job, "failed" if guilty else "queued")
-    row.lost_leases += 1
+    # A suspect is charged as it starts, since it may have been claimed only to be put back.
+    row.lost_leases += not is_suspect(job)
     row.cause, row.error = "worker_lost", "Its worker stopped before it recorded a result."
     row.duration_s, row.outcome_unknown = 0.0, True
     row.wait_reason = (

@@ -33,7 +33,7 @@ class _Refused(Exception):
 class JobStore:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._together = Batcher(self._commit)
+        self._together = Batcher(self._commit, lambda submission: len(submission.sealed_request))
 
     async def submit(self, submission: Submission) -> Accepted:
         try:
@@ -46,6 +46,9 @@ class JobStore:
             return await self._commit(submissions)
         except _Refused as refused:
             raise about_item(refused.problem, refused.index) from None
+        except psycopg.errors.DeadlockDetected:
+            # Its plain jobs and its ordered ones lock their lanes in two goes. The other side won.
+            return await self.submit_all_or_none(submissions)
 
     async def _commit(self, submissions: Sequence[Submission]) -> list[Accepted]:
         # Plain jobs take one statement, which is a transaction by itself.

@@ -68,6 +68,10 @@ def options_from(headers: HeaderList) -> Options:
     return options
 
 
+def has_options(headers: HeaderList) -> bool:
+    return any(name in _FIELD_OF for name, _ in headers)
+
+
 def method_of(options: Options) -> str:
     return "POST" if options.method is None else options.method.strip().upper()
 

@@ -7,7 +7,7 @@ from django.conf import settings
 
 from delivery import sql
 from delivery.connections import Pool, fetch
-from delivery.jobs import results
+from delivery.jobs import regrouping, results
 from delivery.jobs.agenda import LONGEST_OWN_WAIT_S, Agenda
 from delivery.jobs.claims import CLAIM_ABANDONED, CLAIM_EXPIRED, Claimed, claim
 from delivery.jobs.recorder import Recorder
@@ -28,6 +28,7 @@ class Sweep:
         await asyncio.gather(
             repeat(self.find_due_routes, _SWEEP_EVERY_S),
             repeat(self.end_overdue_jobs, _SWEEP_EVERY_S),
+            repeat(self.regroup, _SWEEP_EVERY_S),
             repeat(self.purge, _PURGE_EVERY_S),
         )
 
@@ -42,6 +43,11 @@ class Sweep:
         await self._end(CLAIM_ABANDONED, results.abandoned)
         while await self._end(CLAIM_EXPIRED, results.expired) == _ROWS_A_STEP:
             await self._end(CLAIM_ABANDONED, results.abandoned)
+
+    async def regroup(self) -> None:
+        if await fetch(self._pool, sql.any_regrouping):
+            while await asyncio.to_thread(regrouping.take_step):
+                pass
 
     async def purge(self) -> None:
         for status, keep_days in (

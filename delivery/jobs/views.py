@@ -2,7 +2,7 @@
 
 from delivery.inbound import Inbound
 from delivery.jobs.batches import MAX_BATCH_BYTES, read_batch
-from delivery.jobs.submission import method_of, new_submission, options_from
+from delivery.jobs.submission import has_options, method_of, new_submission, options_from
 from delivery.services import Services
 from routes_app.config import Caller, RouteConfig
 from routes_app.problems import invalid
@@ -26,7 +26,8 @@ async def submit_batch(
     _refuse_what_would_be_ignored(inbound, path)
     body = await inbound.read_body(MAX_BATCH_BYTES)
     await services.refresh_snapshot(None)  # an item's callback may be a new route
-    accepted = await services.jobs.submit_all_or_none(await read_batch(route, caller, body))
+    submissions = await read_batch(route, caller, inbound.headers, body)
+    accepted = await services.jobs.submit_all_or_none(submissions)
     repeated = {"idempotent-replayed": "true"} if all(a.repeated for a in accepted) else {}
     await inbound.reply_json(202, {"job_ids": [a.job_id for a in accepted]}, repeated)
 
@@ -47,5 +48,5 @@ def _refuse_what_would_be_ignored(inbound: Inbound, path: str) -> None:
         raise invalid(
             "A batch has no idempotency key of its own. Give each item an idempotency_key."
         )
-    if options_from(inbound.headers) != options_from([]):
+    if has_options(inbound.headers):
         raise invalid("A batch takes no X-Relay-* options. Give them as fields of each item.")

@@ -215,6 +215,7 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 fields=["status", "route", "id", "lane_id", "last_status", "api_key"],
+                condition=models.Q(("status__isnull", False)),
                 name="job_list",
             ),
         ),

@@ -28,7 +28,8 @@ UPDATE routes_app_idempotencykey SET expires_at = now() + %(lease_s)s * interval
 WHERE id = ANY (ARRAY(
     SELECT taken.id
     FROM json_to_recordset(%(leases)s) AS held (id uuid, lease bigint)
-    JOIN routes_app_idempotencykey AS taken USING (id, lease)
+    JOIN routes_app_idempotencykey AS taken
+      ON taken.id = ANY (ARRAY[held.id]) AND taken.lease = held.lease
     FOR UPDATE OF taken SKIP LOCKED
 ))
 RETURNING replace(id::text, '-', ''), lease
@@ -45,4 +46,4 @@ FROM (
     ) AS ended (id, lease, reply)
     ORDER BY id
 ) AS ended
-WHERE taken.id = ended.id AND taken.lease = ended.lease
+WHERE taken.id = ANY (ARRAY[ended.id]) AND taken.lease = ended.lease

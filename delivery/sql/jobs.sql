@@ -1,5 +1,8 @@
 -- A job's way from submission to result. Triggers keep the counts, and bring a lane's `next_at`
 -- forward whenever one of its jobs becomes queued with a due time.
+--
+-- A join is written `id = ANY (ARRAY[other])`. With a plain `=`, a plan made while the table was
+-- empty may read all of it and look for the other side.
 
 -- name: insert_jobs
 -- An ordered job gets its due time from `promote_heads`.
@@ -41,7 +44,7 @@ LATERAL (
     WHERE order_key = keys.order_key AND finished_at IS NULL
     ORDER BY position LIMIT 1
 ) AS head
-WHERE job.id = head.id AND head.due_at IS NULL
+WHERE job.id = ANY (ARRAY[head.id]) AND head.due_at IS NULL
 
 -- name: due_lanes
 -- Each route's longest-waiting lanes, with a count of their first due jobs, and then the first
@@ -83,6 +86,10 @@ FROM json_array_elements_text(%(routes)s) AS route (id), LATERAL (
     ORDER BY next_at LIMIT 1
 ) AS lane
 
+-- name: any_due_job
+SELECT 1 FROM delivery_job WHERE lane_id = %(lane)s AND status = 'queued' AND due_at <= now()
+ORDER BY due_at LIMIT 1
+
 -- name: park_lanes
 -- Sets when each lane is next worth a look. A lane that got a job since `version` was read is
 -- left alone, since this statement may not see that job.
@@ -93,12 +100,12 @@ SET next_at = (
     ORDER BY due_at LIMIT 1
 )
 FROM (
-    SELECT id, shut_s
+    SELECT seen.id, shut_s
     FROM json_to_recordset(%(lanes)s) AS seen (id bigint, version bigint, shut_s float8)
-    JOIN delivery_lane USING (id, version)
-    FOR NO KEY UPDATE OF delivery_lane SKIP LOCKED
+    JOIN delivery_lane AS stored ON stored.id = ANY (ARRAY[seen.id]) AND stored.version = seen.version
+    FOR NO KEY UPDATE OF stored SKIP LOCKED
 ) AS unchanged
-WHERE lane.id = unchanged.id
+WHERE lane.id = ANY (ARRAY[unchanged.id])
 RETURNING lane.id, date_part('epoch', lane.next_at - now())
 
 -- name: unpark_lanes
@@ -148,10 +155,15 @@ UPDATE delivery_job SET lease_until = now() + %(lease_s)s * interval '1 second'
 WHERE id = ANY (ARRAY(
     SELECT job.id
     FROM json_to_recordset(%(leases)s) AS held (id uuid, lease bigint)
-    JOIN delivery_job AS job USING (id, lease)
+    JOIN delivery_job AS job ON job.id = ANY (ARRAY[held.id]) AND job.lease = held.lease
     FOR UPDATE OF job SKIP LOCKED
 ))
 RETURNING id::text, lease
+
+-- name: charge_suspect
+-- Counts the lease as lost in advance. A result takes that back.
+UPDATE delivery_job SET lost_leases = lost_leases + 1 WHERE id = %(id)s::uuid AND lease = %(lease)s
+RETURNING 1
 
 -- name: record_results
 -- A result counts only under the job's current lease. Returns those with a callback that did.
@@ -184,7 +196,7 @@ WITH result AS (
         last_status = CASE WHEN result.started_at IS NULL THEN job.last_status
                            ELSE result.http_status END
     FROM result
-    WHERE job.id = result.id AND job.lease = result.lease
+    WHERE job.id = ANY (ARRAY[result.id]) AND job.lease = result.lease
     RETURNING result.*, job.attempts_count, job.callback_route_id
 ), attempts AS (
     INSERT INTO delivery_attempt

@@ -48,16 +48,17 @@ WHERE id = ANY (ARRAY(
 ))
 RETURNING route_id, order_key
 
--- name: lock_requests
+-- name: lock_jobs
+-- Apart from the reading, which then sees what an earlier holder of the locks wrote.
+SELECT FROM delivery_job WHERE id = ANY (%(ids)s::uuid[]) ORDER BY id FOR UPDATE
+
+-- name: read_requests
 -- As many of the jobs as fit in `bytes`, and at least one. Finished ones come with no request.
 SELECT id, (SELECT request FROM delivery_payload WHERE job_id = id AND wanted)
 FROM (
     SELECT id, status NOT IN ('delivered', 'cancelled') AS wanted,
            sum(size) OVER (ORDER BY id) - size AS bytes_before
-    FROM (
-        SELECT id, status, size FROM delivery_job WHERE id = ANY (%(ids)s::uuid[])
-        ORDER BY id FOR UPDATE
-    ) AS locked
+    FROM delivery_job WHERE id = ANY (%(ids)s::uuid[])
 ) AS job
 WHERE bytes_before < %(bytes)s ORDER BY id
 
@@ -75,4 +76,5 @@ SET lane_id = given.lane_id,
     due_at = CASE WHEN given.request IS NOT NULL AND due_at > now()
                    AND last_cause IN ('unauthorized', 'quota_spent')
                   THEN now() ELSE due_at END
-FROM given WHERE job.id = given.id
+FROM given
+WHERE job.id = given.id AND (job.lane_id <> given.lane_id OR given.request IS NOT NULL)

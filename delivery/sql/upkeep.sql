@@ -7,6 +7,9 @@ FROM routes_app_route AS route, LATERAL (
 ) AS lane
 WHERE NOT route.paused
 
+-- name: any_regrouping
+SELECT 1 FROM delivery_regrouping LIMIT 1
+
 -- name: fold_counts
 -- Writers only append changes, so that they never wait for one another over a count.
 WITH changes AS (

@@ -1,0 +1,122 @@
+"""Redis, PostgreSQL and Relay itself going away."""
+
+import signal
+import threading
+import time
+from contextlib import contextmanager, suppress
+
+import redis
+import requests
+
+from tests.harness import Reply, wait_until
+from tests.jobs.support import at_once, drained, job_ids, kill, miscounts, query, repeated
+
+
+@contextmanager
+def outage(relay, kind):
+    """The supervisor is held still, so that the server stays down."""
+    relay.process.send_signal(signal.SIGSTOP)
+    try:
+        kill(relay, kind)
+        yield
+    finally:
+        relay.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: relay.get("/readyz").ok, 60, 0.1)
+
+
+@contextmanager
+def arriving(relay, route):
+    """Submits jobs all the while, and lists those that got a 202."""
+    accepted, done = [], threading.Event()
+
+    def submit():
+        while not done.wait(0.01):
+            with suppress(requests.RequestException):
+                if (reply := relay.post(f"/api/v1/jobs/{route}")).status_code == 202:
+                    accepted.append(reply.json()["job_id"])
+
+    thread = threading.Thread(target=submit)
+    thread.start()
+    try:
+        yield accepted
+    finally:
+        done.set()
+        thread.join()
+
+
+def empty_redis(relay):
+    with redis.Redis.from_url(relay.redis_url) as client:
+        client.flushall()
+        client.script_flush()
+
+
+def kill_and_start(relay):
+    relay.process.kill()
+    relay.process.wait()
+    relay.start()
+
+
+def test_every_accepted_job_is_delivered_whatever_dies(start_relay, upstream):
+    relay = start_relay()
+    upstream.script(Reply(delay=0.1))
+    route = relay.route(upstream.url)
+
+    def traffic_flows():
+        enough = len(accepted) + 20
+        wait_until(lambda: len(accepted) > enough and accepted[enough] in seen(), 60, 0.1)
+
+    def seen():
+        return set(job_ids(upstream.requests))
+
+    with arriving(relay, route) as accepted:
+        for fault in (lambda r: kill(r, "web"), lambda r: kill(r, "redis"), empty_redis):
+            traffic_flows()
+            fault(relay)
+        traffic_flows()
+        assert repeated(upstream.requests) == set()
+        recorded = []
+        for fault in (lambda r: kill(r, "postgres"), kill_and_start):
+            done = query(relay, "SELECT id::text FROM delivery_job WHERE status = 'delivered'")
+            recorded.append(({id for (id,) in done}, len(upstream.requests)))
+            fault(relay)
+            traffic_flows()
+    counts = drained(relay, route)
+    assert set(accepted) <= seen()
+    assert (counts["delivered"], counts["failed"]) == (len(seen()), 0)
+    for done, requests_before in recorded:
+        assert done.isdisjoint(job_ids(upstream.requests[requests_before:]))
+    assert miscounts(relay) == []
+
+
+def test_what_works_while_redis_or_postgresql_is_down(start_relay, upstream):
+    relay, answer = start_relay(), threading.Event()
+    upstream.handler = lambda request: Reply(delay=request.target == "/slow" and answer)
+    free = relay.route(upstream.url)
+    limited = relay.route(upstream.url, rate_limits=[{"limit": 100, "window_ms": 1000}])
+    relay.wait_for_job(relay.submit(limited))
+
+    def outcome(path, key=None):
+        reply = relay.post(f"/api/v1/{path}", data="{}", headers={"Idempotency-Key": key})
+        return reply.headers.get("X-Relay-Error") and reply.status_code, reply.ok
+
+    works, refused = (None, True), (503, False)
+    with outage(relay, "redis"):
+        waiting = relay.submit(free)
+        assert outcome(f"relay/{free}") == outcome(f"relay/{free}", "a") == works
+        assert outcome(f"relay/{limited}") == refused
+        assert (relay.get("/healthz").status_code, relay.get("/readyz").status_code) == (200, 503)
+        time.sleep(1.5)  # long enough for a worker's sweep to find the job
+        assert relay.job(waiting)["status"] == "queued"
+    assert relay.wait_for_job(waiting)["attempts_count"] == 1
+
+    in_flight = relay.submit(free, "/slow")
+    wait_until(lambda: in_flight in job_ids(upstream.requests))
+    with outage(relay, "postgres"):
+        answer.set()
+        assert outcome(f"relay/{free}") == outcome(f"relay/{limited}") == works
+        needy = [(f"relay/{free}", "b"), (f"jobs/{free}",), (f"batches/{free}",)]
+        assert at_once(lambda request: outcome(*request), needy) == [refused] * len(needy)
+        assert relay.get(f"/api/v1/jobs/{waiting}").status_code == 503
+    assert outcome(f"relay/{free}", "b") == works
+    wait_until(lambda: relay.get(f"/api/v1/jobs/{in_flight}").ok)
+    relay.wait_for_job(in_flight)
