@@ -16,9 +16,8 @@ def _broker_settings(url: str) -> dict[str, Any]:
     """The same server that redis-py finds at `url`, in the words of Celery's transport."""
     options = parse_url(url)  # type: ignore[no-untyped-call]
     if url.startswith("unix://"):
-        password = f":{options['password']}@" if "password" in options else ""
-        database = options.get("db", 0)
-        return {"broker_url": f"redis+socket://{password}{options['path']}?virtual_host={database}"}
+        place = url.removeprefix("unix://").partition("?")[0]
+        return {"broker_url": f"redis+socket://{place}?virtual_host={options.get('db', 0)}"}
     broker: dict[str, Any] = {"broker_url": url.partition("?")[0]}
     if url.startswith("rediss://"):
         # Celery's own default is to verify nothing.
@@ -50,6 +49,7 @@ app.conf.update(
     # The one task hands its routes to an event loop and returns, so it needs no pool.
     worker_pool="solo",
     worker_concurrency=1,
+    worker_consumer="relay_project.consumer:EagerConsumer",
     worker_prefetch_multiplier=0,
     worker_enable_remote_control=False,
     worker_cancel_long_running_tasks_on_connection_loss=False,

@@ -4,6 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 from secrets import token_urlsafe
+from typing import cast
 from urllib.parse import quote
 
 from environs import Env, EnvValidationError, ValidationError, validate
@@ -41,7 +42,7 @@ WEB_PROCESSES: int = _env.int("WEB_PROCESSES", _processes, validate=_positive)
 WORKER_PROCESSES: int = _env.int("WORKER_PROCESSES", _processes, validate=_positive)
 
 # Comma-separated, newest first. Unset, the secrets are the lines of SECRET_FILE.
-SECRETS: list[str] = [secret.strip() for secret in _env.list("SECRET", []) if secret.strip()]
+SECRETS: list[str] = list(filter(None, map(str.strip, _env.str("SECRET", "").split(","))))
 SECRET_FILE: Path = DATA_DIR / "secret"
 SESSION_SECRET_FILE: Path = DATA_DIR / "session-secret"
 API_KEY_FILE: Path = DATA_DIR / "api-key"
@@ -58,7 +59,8 @@ KEEP_FAILED_DAYS: float = _env.float("KEEP_FAILED_DAYS", 30, validate=validate.R
 try:
     _env.seal()
 except EnvValidationError as _error:
-    _faults = (f"{name}: {' '.join(why)}" for name, why in dict(_error.error_messages).items())
+    _messages = cast("dict[str, list[str]]", _error.error_messages)
+    _faults = (f"{name}: {' '.join(why)}" for name, why in _messages.items())
     raise SystemExit(f"Error: {' '.join(_faults)}") from None
 
 

@@ -122,10 +122,22 @@ class Supervisor(supervisord.Supervisor):  # type: ignore[misc]
                 raise LaunchError(f"{child.program.name} could not start. The log above says why.")
 
     def tick(self, now: float | None = None) -> None:
-        if self._steps is None or self._is_stopping():
-            return
+        if self._is_stopping():
+            self._keep_servers_up()
+        elif self._steps:
+            self._advance(self._steps)
+
+    def _keep_servers_up(self) -> None:
+        """Supervisor restarts nothing once it is stopping, but a drain needs its database."""
+        if any(child.pid and child.program.drains for child in self.children):
+            for child in self.children:
+                is_server = child.config.autorestart and not child.program.drains
+                if is_server and child.state == ProcessStates.EXITED:
+                    child.spawn()
+
+    def _advance(self, steps: Steps) -> None:
         try:
-            next(self._steps)
+            next(steps)
         except StopIteration:
             self._steps = None
         except Exception as failure:
