@@ -19,6 +19,7 @@ Send = Callable[[Message], Awaitable[None]]
 # A body must average this many bytes a second, after a grace, and never fall silent for longer.
 _SLOWEST_UPLOAD = 10_000
 _GRACE_S = 10
+_ANNOUNCE_A_BODY = ("content-length", "transfer-encoding")
 
 
 class CallerGone(Exception):
@@ -28,7 +29,7 @@ class CallerGone(Exception):
 class Inbound:
     """Its body counts against the process's memory until `release`."""
 
-    __slots__ = ("_held", "headers", "receive", "responded", "scope", "send")
+    __slots__ = ("_body_read", "_held", "headers", "receive", "responded", "scope", "send")
 
     held_by_process = 0
 
@@ -37,7 +38,7 @@ class Inbound:
         self.headers: HeaderList = [
             (name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]
         ]
-        self.responded = False
+        self.responded = self._body_read = False
         self._held = 0
 
     def header(self, wanted: str) -> str | None:
@@ -55,17 +56,17 @@ class Inbound:
     async def read_body(self, limit: int) -> bytes:
         if declared := int(self.header("content-length") or 0):
             _require_room(declared, declared, limit)
-        chunks, started = [], time.monotonic()
-        while True:
+        body, started = bytearray(), time.monotonic()
+        while not self._body_read:
             allowed_s = started + _GRACE_S + self._held / _SLOWEST_UPLOAD - time.monotonic()
             message = await self._next_message(min(allowed_s, _GRACE_S))
             chunk = message["body"]
             _require_room(len(chunk), self._held + len(chunk), limit)
             self._held += len(chunk)
             Inbound.held_by_process += len(chunk)
-            chunks.append(chunk)
-            if not message["more_body"]:
-                return b"".join(chunks)
+            body += chunk
+            self._body_read = not message["more_body"]
+        return bytes(body)
 
     def release(self) -> None:
         Inbound.held_by_process -= self._held
@@ -80,6 +81,9 @@ class Inbound:
 
     async def reply(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+        if not self._body_read and any(name in _ANNOUNCE_A_BODY for name, _ in self.headers):
+            # The rest may be endless, or may never come and have the next request taken for it.
+            raw.append((b"connection", b"close"))
         await self.start_reply(status, [*raw, (b"content-length", b"%d" % len(body))])
         await self.send_body(body)
 
@@ -93,9 +97,7 @@ class Inbound:
                 message = await self.receive()
         except TimeoutError:
             detail = f"The body came too slowly: under {_SLOWEST_UPLOAD // 1000} KB a second."
-            problem = Problem(408, "request_timeout", detail)
-            problem.headers["Connection"] = "close"
-            raise problem from None
+            raise Problem(408, "request_timeout", detail) from None
         if message["type"] != "http.request":
             raise CallerGone
         return message
