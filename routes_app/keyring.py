@@ -10,6 +10,7 @@ import os
 import secrets
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 _FORMAT = b"\x01"
 PREFIX_BYTES = 5
 _NONCE_BYTES = 12
+# A process shows its secrets' marks after this, as the name of one database connection.
+HOLDER_PREFIX = "relay holds "
 
 
 class SecretError(Exception):
@@ -141,9 +144,12 @@ def new_secret() -> str:
 def read_secrets() -> list[str]:
     """The operator's secrets, newest first."""
     path = settings.RELAY_SECRET_FILE
-    found: list[str] = settings.RELAY_SECRETS or (
-        path.read_text(encoding="utf-8-sig").split() if path.exists() else []
-    )
+    try:
+        found: list[str] = settings.RELAY_SECRETS or path.read_text(encoding="utf-8-sig").split()
+    except FileNotFoundError:
+        found = []
+    except (OSError, UnicodeError):
+        raise SecretError(f"Can't read the secret in {path}. Check its owner and text.") from None
     if not found:
         raise SecretError(
             f"The secret that opens the database is missing. Restore {path}, or set RELAY_SECRET."
@@ -153,10 +159,12 @@ def read_secrets() -> list[str]:
 
 def write_secrets(values: list[str]) -> None:
     """Replaces the secret file so that a crash leaves either the old one or the new."""
-    path = settings.RELAY_SECRET_FILE
+    path = settings.RELAY_SECRET_FILE.resolve()
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write("".join(f"{value}\n" for value in values))
         draft.flush()
+        if path.exists() and os.geteuid() == 0:  # under sudo, Relay's own user must still read it
+            os.fchown(draft.fileno(), path.stat().st_uid, path.stat().st_gid)
         os.fsync(draft.fileno())
     os.replace(draft.name, path)
     folder = os.open(path.parent, os.O_RDONLY)
@@ -164,10 +172,25 @@ def write_secrets(values: list[str]) -> None:
     os.close(folder)
 
 
-@cache
+def secret_marks() -> list[str]:
+    """A short public name for each secret, by which processes tell each other what they hold."""
+    return [_stretched(secret, b"mark")[:4].hex() for secret in read_secrets()]
+
+
+def as_holder() -> str:
+    with suppress(SecretError):
+        return HOLDER_PREFIX + " ".join(secret_marks())
+    return HOLDER_PREFIX
+
+
 def _wrapper(secret: str) -> AESGCM:
+    return AESGCM(_stretched(secret, b"relay"))
+
+
+@cache
+def _stretched(secret: str, salt: bytes) -> bytes:
     # A slow hash, since an operator may have chosen the secret by hand.
-    return AESGCM(hashlib.scrypt(secret.encode(), salt=b"relay", n=2**13, r=8, p=1, dklen=32))
+    return hashlib.scrypt(secret.encode(), salt=salt, n=2**13, r=8, p=1, dklen=32)
 
 
 def _prefix(key: "EncryptionKey") -> bytes:

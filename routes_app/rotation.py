@@ -1,11 +1,14 @@
 """Replacing the secret and re-encrypting everything, while Relay serves."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from django.apps import apps
 from django.conf import settings
-from django.db import connection, models, transaction
-from psycopg import sql
+from django.db import OperationalError, connection, models, transaction
+from psycopg import errors, sql
 
 from routes_app import keyring
 from routes_app.fields import SealedBytesField, SealedField
@@ -13,9 +16,15 @@ from routes_app.models import EncryptionKey
 
 # Every process must hold the new key before any process writes with it.
 _NOTICE_S = 3
+_LOCK = int.from_bytes(b"relay-rs")
 _ROWS_A_STEP = 1000
 _BYTES_A_STEP = 32 * 2**20
 
+_LACKING_THE_SECRET = """
+    SELECT count(*) FROM pg_stat_activity
+    WHERE datname = current_database()
+      AND starts_with(application_name, %s) AND strpos(application_name, %s) = 0
+"""
 _NEXT_ROWS = sql.SQL("""
     SELECT {pk}, {column} FROM (
         SELECT *, sum(length({column})) OVER (ORDER BY {pk}) - length({column}) AS bytes_before
@@ -33,21 +42,53 @@ _REPLACE = sql.SQL("UPDATE {table} SET {column} = %s WHERE ({pk}) = ({row}) AND 
 
 def rotate_secret() -> int:
     """Returns how many values were re-encrypted. Safe to interrupt and to run again."""
-    keyring.load()
-    in_file = not settings.RELAY_SECRETS
-    if in_file:
-        keyring.write_secrets([keyring.new_secret(), *keyring.read_secrets()])
-    _rewrap_keys()
-    if in_file:
-        keyring.write_secrets(keyring.read_secrets()[:1])
-    keyring.load()
-    time.sleep(_NOTICE_S + 1)
-    return sum(
-        _reseal(model, field.column)
-        for model in apps.get_models()
-        for field in model._meta.fields
-        if isinstance(field, SealedField | SealedBytesField) and field.column
-    )
+    with _one_at_a_time():
+        keyring.load()
+        in_file = not settings.RELAY_SECRETS
+        if in_file:
+            keyring.write_secrets([keyring.new_secret(), *keyring.read_secrets()])
+        _require_all_to_hold_the_secret()
+        _rewrap_keys()
+        keyring.load()
+        time.sleep(_NOTICE_S + 1)
+        if in_file:
+            keyring.write_secrets(keyring.read_secrets()[:1])
+        return sum(
+            _reseal(model, field.column)
+            for model in apps.get_models()
+            for field in model._meta.fields
+            if isinstance(field, SealedField | SealedBytesField) and field.column
+        )
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Two at once could each drop from the file the secret that the other has just put to use."""
+    if not _value("SELECT pg_try_advisory_lock(%s)", _LOCK):
+        raise keyring.SecretError("Another `relay rotate-secret` is running. Let it finish.")
+    try:
+        yield
+    finally:
+        _value("SELECT pg_advisory_unlock(%s)", _LOCK)
+
+
+def _require_all_to_hold_the_secret() -> None:
+    """A process without it could open nothing that is encrypted from now on."""
+    deadline, mark = time.monotonic() + 2 * _NOTICE_S, keyring.secret_marks()[0]
+    while lacking := _value(_LACKING_THE_SECRET, keyring.HOLDER_PREFIX, mark):
+        if time.monotonic() > deadline:
+            raise keyring.SecretError(
+                f"The new secret is missing from {lacking} of Relay's processes, so nothing was "
+                "re-encrypted. Restart them all with RELAY_SECRET=new,old, then run this again "
+                "with the same value."
+            )
+        time.sleep(0.1)
+
+
+def _value(query: str, *parameters: Any) -> Any:
+    with connection.cursor() as cursor:
+        cursor.execute(query, parameters)
+        return cursor.fetchone()[0]
 
 
 @transaction.atomic
@@ -75,11 +116,21 @@ def _reseal(model: type[models.Model], column: str) -> int:
             query = _NEXT_ROWS.format(after=after, **names, **sizes).as_string()
             cursor.execute(query, [*last, keyring.current_prefix()])
             rows = cursor.fetchall()
-            if not rows:
-                return count
-            with transaction.atomic():
-                cursor.executemany(
-                    _REPLACE.format(**names).as_string(),
-                    [(keyring.seal(keyring.unseal(old)), *key, old) for *key, old in rows],
-                )
-        count, last = count + len(rows), list(rows[-1][:-1])
+        if not rows:
+            return count
+        changes = [(keyring.seal(keyring.unseal(old)), *key, old) for *key, old in rows]
+        if _write_unless_in_use(_REPLACE.format(**names).as_string(), changes):
+            count, last = count + len(rows), list(rows[-1][:-1])
+
+
+def _write_unless_in_use(statement: str, changes: list[tuple[Any, ...]]) -> bool:
+    """Gives way to whoever holds one of the rows, before PostgreSQL would see a deadlock."""
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET LOCAL lock_timeout = '100ms'")
+            cursor.executemany(statement, changes)
+    except OperationalError as error:
+        if isinstance(error.__cause__, errors.LockNotAvailable):
+            return False
+        raise
+    return True

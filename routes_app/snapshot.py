@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _CHANNEL = "relay_configuration"
 _POLL_S = 1.0
+_SET_NAME = "SELECT set_config('application_name', %s, false)"
 # A row's xmin changes whenever it is written, by whatever means.
 _VERSIONS = """
     SELECT (SELECT md5(string_agg(id || ':' || xmin, ',')) FROM routes_app_apikey),
@@ -100,6 +101,8 @@ class Snapshot:
             listener.execute(f"LISTEN {_CHANNEL}")
             while True:
                 self.refresh_outside_django()
+                # A rotation waits until every process shows that it has the new secret.
+                listener.execute(_SET_NAME, [keyring.as_holder()])
                 list(listener.notifies(timeout=_POLL_S, stop_after=1))
 
 
