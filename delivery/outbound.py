@@ -9,12 +9,13 @@ import errno
 import socket
 import ssl
 from functools import lru_cache, partial
-from weakref import WeakSet
+from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import AddrInfoType, Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
 
 from delivery.connections import is_readable
@@ -27,6 +28,9 @@ from routes_app.headers import MAX_HEADER_BYTES
 
 # Shorter than servers' idle timeouts, so that none closes a connection as a POST sets out on it.
 _KEEP_ALIVE_S = 0.9
+# Some servers close after each reply without saying so. Until one is seen to keep a connection,
+# its connections rest this long between requests, which lets such a close arrive.
+_TRIAL_REST_S = 0.1
 _MAX_REPLY_HEADERS = 1000
 _METHODS_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
 _NO_TIMEOUT = aiohttp.ClientTimeout()
@@ -40,6 +44,32 @@ class NoReply(Exception):
         self.cause, self.timed_out = cause, timed_out
 
 
+class _Reader(ResponseHandler):
+    """aiohttp's reader of one connection, put right about where a reply ends."""
+
+    used = False
+
+    def data_received(self, data: bytes) -> None:
+        if self._skip_payload or data.startswith((b"204", b"304"), len("HTTP/1.1 ")):
+            # Parsed together with a body that it shouldn't have, a good head would be lost.
+            head, end, data = data.partition(b"\r\n\r\n")
+            super().data_received(head + end)
+        super().data_received(data)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        # A reset would pass for the end of a body of no stated length, and a bad chunk for silence.
+        failed = exc or isinstance(self.exception(), HttpProcessingError)
+        if failed and self._payload is not None and not self._payload.is_eof():
+            self._payload.set_exception(ConnectionResetError())
+        super().connection_lost(exc)
+
+
+class _Pool(aiohttp.TCPConnector):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._factory = partial(_Reader, loop=self._loop)
+
+
 class Outbound:
     def __init__(self, ca_file: str = "", resolver: AbstractResolver | None = None) -> None:
         tls = ssl.create_default_context()
@@ -47,7 +77,7 @@ class Outbound:
             tls.load_verify_locations(ca_file)
         # A pool for each policy: a connection opened under one must not serve the other.
         self._pools = {
-            allow_private: aiohttp.TCPConnector(
+            allow_private: _Pool(
                 ssl=tls,
                 limit=0,
                 keepalive_timeout=_KEEP_ALIVE_S,
@@ -56,7 +86,7 @@ class Outbound:
             )
             for allow_private in (False, True)
         }
-        self._used: WeakSet[ResponseHandler] = WeakSet()
+        self._keep_connections: set[URL] = set()
 
     async def send(
         self,
@@ -69,35 +99,39 @@ class Outbound:
     ) -> Reply:
         """Sends exactly this, exactly once, and returns when the reply's head has come."""
         head = _head(method, target, route.destination.host_header, headers, len(body))
-        connection = None
+        origin, connection = route.destination.origin, None
         try:
             async with asyncio.timeout(timeout_s):
                 connection = await self._connect(route)
-                return await _exchange(connection, head, body, head_only=method == "HEAD")
+                message, stream = await _exchange(connection, head, body, method == "HEAD")
         except BaseException as error:
             if connection:
                 hang_up(connection)
             if isinstance(error, NETWORK_ERRORS):
+                self._keep_connections.discard(origin)
                 raise _explained(error, timeout_s, connected=bool(connection)) from None
             raise
+        rest_s = 0 if origin in self._keep_connections else _TRIAL_REST_S
+        return Reply(message.code, message.raw_headers, stream, connection, rest_s)
 
     async def aclose(self) -> None:
         for pool in self._pools.values():
             await pool.close()
 
     async def _connect(self, route: RouteConfig) -> Connection:
-        pool = self._pools[route.allow_private_network]
+        pool, origin = self._pools[route.allow_private_network], route.destination.origin
         while True:
-            connection = await pool.connect(_pool_entry(route.destination.origin), [], _NO_TIMEOUT)
+            connection = await pool.connect(_pool_entry(origin), [], _NO_TIMEOUT)
             protocol, transport = connection.protocol, connection.transport
-            if protocol is None or transport is None or transport.is_closing():
+            if not isinstance(protocol, _Reader) or transport is None or transport.is_closing():
                 connection.close()
                 raise ConnectionResetError
-            if protocol not in self._used:
-                self._used.add(protocol)
+            if not protocol.used:
+                protocol.used = True
                 return connection
             # Whatever an idle connection has to read is a goodbye, or would pass for our reply.
             if not (protocol.should_close or is_readable(transport.get_extra_info("socket"))):
+                self._keep_connections.add(origin)
                 return connection
             hang_up(connection)
 
@@ -109,7 +143,9 @@ def _head(method: str, target: str, host: str, headers: HeaderList, length: int)
     return ("\r\n".join(lines) + "\r\n\r\n").encode("latin-1")
 
 
-async def _exchange(connection: Connection, head: bytes, body: bytes, *, head_only: bool) -> Reply:
+async def _exchange(
+    connection: Connection, head: bytes, body: bytes, head_only: bool
+) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
     protocol, transport = connection.protocol, connection.transport
     assert protocol is not None
     assert transport is not None
@@ -125,7 +161,7 @@ async def _exchange(connection: Connection, head: bytes, body: bytes, *, head_on
     while True:
         message, stream = await protocol.read()
         if message.code >= 200:
-            return Reply(message.code, message.raw_headers, stream, connection)
+            return message, stream
 
 
 @lru_cache(maxsize=4096)
@@ -154,7 +190,10 @@ def _explained(error: BaseException, timeout_s: float, *, connected: bool) -> No
         return NoReply(Cause.BROKEN, "The connection ended without a valid HTTP reply.")
     match error:
         case aiohttp.ClientConnectorCertificateError():
-            message = "The upstream's TLS certificate is not trusted. RELAY_CA_FILE adds a CA."
+            message = (
+                "The upstream's TLS certificate has expired, names another host, or is from a CA "
+                "that isn't trusted. RELAY_CA_FILE adds a CA."
+            )
         case aiohttp.ClientSSLError():
             message = "The TLS handshake with the upstream failed."
         case aiohttp.ClientConnectorDNSError():

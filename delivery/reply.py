@@ -25,13 +25,19 @@ class ReplyBroken(Exception):
 class Reply:
     """A reply whose head has come. It holds a connection until it is complete or closed."""
 
-    __slots__ = ("_connection", "_stream", "body", "complete", "headers", "status")
+    __slots__ = ("_connection", "_rest_s", "_stream", "body", "complete", "headers", "status")
 
     def __init__(
-        self, status: int, headers: Headers, stream: aiohttp.StreamReader, connection: Connection
+        self,
+        status: int,
+        headers: Headers,
+        stream: aiohttp.StreamReader,
+        connection: Connection,
+        rest_s: float,
     ) -> None:
+        """Once the reply is complete, its connection rests `rest_s` before it is used again."""
         self.status, self.headers = status, headers
-        self._stream, self._connection = stream, connection
+        self._stream, self._connection, self._rest_s = stream, connection, rest_s
         # What has been read ahead, which for a small reply is all of it.
         self.body = b"" if stream.exception() else stream.read_nowait()
         self.complete = False
@@ -60,15 +66,20 @@ class Reply:
         return chunk
 
     def close(self) -> None:
-        hang_up(self._connection)
+        if not self.complete:
+            hang_up(self._connection)
 
     def _notice_end(self) -> None:
-        if self._stream.at_eof() and not self._stream.exception():
-            self.complete = True
-            transport = self._connection.transport
-            # An upstream may answer before it has read the whole request.
-            if transport and transport.get_write_buffer_size():
-                self.close()
+        if not self._stream.at_eof() or self._stream.exception():
+            return
+        self.complete = True
+        transport = self._connection.transport
+        # An upstream may answer before it has read the whole request.
+        if transport and transport.get_write_buffer_size():
+            hang_up(self._connection)
+        elif self._rest_s:
+            asyncio.get_running_loop().call_later(self._rest_s, self._connection.release)
+        else:
             self._connection.release()
 
 

@@ -20,7 +20,7 @@ HeaderList = list[tuple[str, str]]
 
 MAX_IDEMPOTENCY_KEY = 255
 _ADMIN_COOKIE = "relay_admin_"
-_CLIMB = re.compile(r"[/\\]\.\.(?:[/\\;\x00 ]|$)")
+_CLIMB = re.compile(r"[/\\]\.\.(?:[/\\;?#\x00-\x20]|$)")
 
 
 class Request(Struct, array_like=True):
@@ -66,12 +66,17 @@ def new_request(method: str, path: str, query: str, headers: HeaderList, body: b
         raise Problem(405, "method_not_allowed", f"Relay doesn't pass {method} on.")
     if not TOKEN.fullmatch(method):
         raise invalid(f"{method[:50]!r} is not an HTTP method.")
-    if ("." in path or "%" in path) and _CLIMB.search(unquote(unquote(path))):
+    if climbs(path):
         raise invalid("The path holds '..', which could climb above the route's destination.")
     request = Request(method, "" if path == "/" else path, query, _end_to_end(headers), body)
     if (key := request.header("x-relay-idempotency-key")) is not None:
         return request.with_headers([("idempotency-key", key)])
     return request
+
+
+def climbs(path: str) -> bool:
+    """Whether some server would read a `..` segment in it, if only after decoding it twice."""
+    return ("." in path or "%" in path) and bool(_CLIMB.search(unquote(unquote(path))))
 
 
 def idempotency_key(request: Request) -> str | None:
@@ -131,6 +136,8 @@ def _end_to_end(headers: HeaderList) -> HeaderList:
     for name, value in headers:
         if name == "connection":
             dropped = dropped | {token.strip() for token in value.lower().split(",")}
+        elif name == "transfer-encoding" and value.lower() != "chunked":
+            raise invalid("Transfer-Encoding can only be chunked. Compress with Content-Encoding.")
         elif name == "cookie" and _ADMIN_COOKIE in value:
             # A browser adds the admin's session to calls made from the API's docs page.
             cookies = [c for c in value.split(";") if not c.strip().startswith(_ADMIN_COOKIE)]

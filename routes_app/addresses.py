@@ -9,7 +9,13 @@ _LOCAL_NAT64 = ip_network("64:ff9b:1::/48")
 # Python's `is_global` passes these in some of the versions that Relay runs on.
 _ALSO_PRIVATE = (ip_network("192.0.0.0/24"), ip_network("fec0::/10"), _LOCAL_NAT64)
 # Clouds' metadata services that lie outside the link-local ranges.
-_METADATA = frozenset(map(ip_address, ["fd00:ec2::254", "fd20:ce::254", "100.100.100.200"]))
+_METADATA = {
+    ip_address("fd00:ec2::254"),  # AWS
+    ip_address("fd20:ce::254"),  # Google
+    ip_address("168.63.129.16"),  # Azure
+    ip_address("100.100.100.200"),  # Alibaba
+    ip_address("192.0.0.192"),  # Oracle
+}
 
 
 def refusal(address: str, *, allow_private: bool) -> str | None:

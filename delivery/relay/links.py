@@ -3,6 +3,7 @@
 import re
 from urllib.parse import urlsplit
 
+from delivery.request import climbs
 from routes_app.destination import Destination
 
 _LINK_OR_QUOTED = re.compile(r'<([^>]*)>|"(?:[^"\\]|\\.)*"')
@@ -29,7 +30,7 @@ def rewrite_url(url: str, destination: Destination, relay_base: str) -> str:
     base = destination.path.removesuffix("/")
     if not (same_server if parts.netloc else url.startswith("/")):
         return url
-    if parts.path != base and not parts.path.startswith(f"{base}/"):
+    if not f"{parts.path}/".startswith(f"{base}/") or climbs(parts.path):
         return url
     # The destination's own query is added to every request anyway, and may be a secret.
     own = destination.query.split("&") if destination.query else []

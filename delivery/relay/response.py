@@ -1,6 +1,5 @@
 """Passing an upstream's reply to the caller, unaltered."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable
 
@@ -18,15 +17,13 @@ _REWRITERS = {b"location": rewrite_url, b"link": rewrite_link}
 _SPECIAL = _HOP_BY_HOP | {*_REWRITERS, b"x-relay-error"}
 _NAME = re.compile(TOKEN.pattern.encode())
 _CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
-# A caller that reads nothing for this long has gone, whatever its connection says.
-_CALLER_SILENCE_S = 600
 
 
 async def send_head(
     inbound: Inbound, route: RouteConfig, status: int, headers: Headers, own: dict[str, str]
 ) -> None:
-    """`own` are Relay's headers, by lower-case name, which replace the upstream's."""
-    added = {name.encode(): value.encode() for name, value in own.items()}
+    """`own` are Relay's headers, which replace the upstream's."""
+    added = {name.lower().encode(): value.encode() for name, value in own.items()}
     # These have no body, and the server would wait for one of the stated length.
     dropped = {b"content-length"} if status in (204, 304) else set()
     passed = []
@@ -53,17 +50,16 @@ async def send_body(
     keep: Callable[[StoredReply], Awaitable[None]] | None,
 ) -> None:
     """Streams at the caller's pace. `keep` is given the reply before its last byte leaves."""
-    chunk, size, kept = reply.body, len(reply.body), [reply.body]
+    chunk, size, kept = reply.body, len(reply.body), bytearray(reply.body if keep else b"")
     while not reply.complete:
-        async with asyncio.timeout(_CALLER_SILENCE_S):
-            await inbound.send_body(chunk, more=True)
+        await inbound.send_body(chunk, more=True)
         chunk = await reply.next_chunk(silence_s)
         size += len(chunk)
         if keep and size <= MAX_STORED_BYTES:
-            kept.append(chunk)
+            kept += chunk
     if keep:
         cut = size > MAX_STORED_BYTES
-        await keep(StoredReply(reply.status, reply.headers, b"" if cut else b"".join(kept), cut))
+        await keep(StoredReply(reply.status, reply.headers, b"" if cut else bytes(kept), cut))
     await inbound.send_body(chunk)
 
 

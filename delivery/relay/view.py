@@ -13,13 +13,13 @@ from delivery.jobs.views import reply_accepted
 from delivery.leases import Lease
 from delivery.relay.call import Call
 from delivery.relay.response import send_body, send_head
-from delivery.reply import ReplyBroken, StoredReply
+from delivery.reply import MAX_STORED_BYTES, ReplyBroken, StoredReply
 from delivery.request import Request, lane_id_of, lane_of
 from delivery.services import Services
 from delivery.telemetry.calls import record_call
 from routes_app import problems
 from routes_app.config import Caller, RouteConfig
-from routes_app.problems import Problem, whole_seconds
+from routes_app.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +36,10 @@ async def relay(
     request = await inbound.read_request(inbound.scope["method"], path)
     lane = lane_of(route, lane_id_of(route, request))
     call = Call(services, Errand("call", os.urandom(16).hex(), route, lane, request), timeout_s)
-    view = _View(services, inbound, caller, call)
     try:
-        await view.serve(claim_for(route, caller, request))
+        await _View(services, inbound, caller, call).serve(claim_for(route, caller, request))
     except Problem as problem:
-        problem.headers |= view.own_headers(problem.headers)
+        problem.headers = call.headers() | problem.headers
         raise
 
 
@@ -64,7 +63,7 @@ class _View:
         try:
             await self._call.run()
             await self._answer()
-        except (ReplyBroken, TimeoutError):
+        except ReplyBroken:
             # Returning with the reply unfinished closes the connection, so the caller sees it.
             log.warning("A reply broke off", extra={"route": self._route.name})
         except asyncio.CancelledError:
@@ -82,30 +81,6 @@ class _View:
             record_call(self._call, became_job=self._became_job)
         return None
 
-    def own_headers(self, present: dict[str, str] | None = None) -> dict[str, str]:
-        call = self._call
-        headers = {
-            "x-relay-request-id": call.errand.id,
-            "x-relay-attempts": str(len(call.attempts)),
-            "x-relay-waited-ms": str(round(call.waited_s * 1000)),
-        }
-        if call.gave_up and len(call.attempts) > 1:
-            headers["x-should-retry"] = "false"
-        if (
-            call.retry_after_s
-            and "Retry-After" not in (present or ())
-            and self._needs_retry_after()
-        ):
-            headers["retry-after"] = whole_seconds(call.retry_after_s)
-        return headers
-
-    def _needs_retry_after(self) -> bool:
-        """The upstream's own stands, unless the gate has learned of a later time since."""
-        call = self._call
-        if call.reply is None or (call.problem and call.problem.status == 429):
-            return True
-        return all(name.lower() != b"retry-after" for name, _ in call.reply.headers)
-
     async def _cancel_on_hang_up(self, task: asyncio.Task[object]) -> None:
         await self._inbound.receive()
         task.cancel()
@@ -114,11 +89,14 @@ class _View:
         call, reply = self._call, self._call.reply
         if call.gave_up and call.may_be_resent and _prefers_job(call.errand.request):
             return await self._become_job()
-        if call.gave_up or reply is None or call.attempts[-1].verdict.blames_account:
+        if reply is None or not call.is_final:
             await self._settle(None)
         if reply is None:
             raise call.problem or problems.internal_error()
-        await send_head(self._inbound, self._route, reply.status, reply.headers, self.own_headers())
+        if self._lease and reply.complete:
+            # A reply with no body ends with its head.
+            await self._settle(StoredReply.of(reply, MAX_STORED_BYTES))
+        await send_head(self._inbound, self._route, reply.status, reply.headers, call.headers())
         keep = self._settle if self._lease else None
         return await send_body(self._inbound, reply, self._route.timeout_s, keep)
 
@@ -137,14 +115,13 @@ class _View:
         submission.job.outcome_unknown = any(a.verdict.unanswered for a in call.attempts)
         accepted = await self._services.jobs.submit(submission)
         self._became_job = True
-        headers = self.own_headers() | {"preference-applied": "respond-async"}
-        headers.pop("x-should-retry", None)
+        headers = call.account() | {"preference-applied": "respond-async"}
         await self._settle(None)
         await reply_accepted(self._inbound, accepted.job_id, accepted.repeated, headers)
 
     async def _repeat(self, earlier: Earlier) -> None:
         if earlier.job_id:
-            return await reply_accepted(self._inbound, earlier.job_id, True, self.own_headers())
+            return await reply_accepted(self._inbound, earlier.job_id, True, self._call.account())
         stored = StoredReply.unseal(earlier.reply or b"")
         if stored.cut:
             detail = (
@@ -152,7 +129,7 @@ class _View:
                 "1 MB and was not stored. To send the request again, use a new key."
             )
             raise Problem(410, "reply_not_stored", detail)
-        own = self.own_headers() | {"idempotent-replayed": "true"}
+        own = self._call.account() | {"idempotent-replayed": "true"}
         await send_head(self._inbound, self._route, stored.status, stored.headers, own)
         return await self._inbound.send_body(stored.body)
 
