@@ -1,5 +1,6 @@
 """What operators see of lanes and do to them, on a synchronous client."""
 
+import time
 from collections.abc import Sequence
 from typing import cast
 
@@ -42,9 +43,11 @@ def describe_lanes(
     return states
 
 
-def active_lane_ids(redis: Redis, route_id: int, limit: int) -> list[int]:
+def active_lane_ids(
+    redis: Redis, route_id: int, limit: int, *, now_s: float | None = None
+) -> list[int]:
     """The route's lanes that have state in Redis, latest first."""
-    now_s, _ = cast(tuple[int, int], redis.time())
+    now_s = now_s or time.time()
     # A member's score is the time at which its state expires.
     ids = redis.zrevrangebyscore(f"gate:lanes:{route_id}", "+inf", now_s * 1000, 0, limit)
     return [int(lane_id) for lane_id in cast(list[bytes], ids)]

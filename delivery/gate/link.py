@@ -84,12 +84,15 @@ class Link:
                 answer = answers.lanes[place]
                 for listener, offer in zip(listeners, answer.offers, strict=True):
                     listener(Result(answer, offer, answers.now, asked_at, answered_at))
-                for event in answer.events:
-                    asyncio.get_running_loop().call_soon(
-                        self._on_event, event.name, account.lane, event.details
-                    )
+                self._pass_on_news(account.lane, answer)
             if not account.holds_tickets and account.lane.id not in self._untold:
                 del self.accounts[account.lane.id]
+
+    def _pass_on_news(self, lane: Lane, answer: wire.Answer) -> None:
+        for event in answer.events:
+            asyncio.get_running_loop().call_soon(self._on_event, event.name, lane, event.details)
+        if answer.fault:
+            log.error("The gate forgot lane %s after a fault: %s", lane.id, answer.fault)
 
     async def _send(self, notes: list[wire.Note]) -> wire.Answers | None:
         try:

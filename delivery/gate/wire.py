@@ -123,6 +123,7 @@ class Answer(Struct, gc=False):
     halted_at: float = 0  # when a pause, a block or the breaker last stopped the lane
     offers: list[Offer] = []
     events: list[Event] = []
+    fault: str | None = None  # the script failed on this lane, and forgot what it had learned
 
 
 class Answers(Struct):

@@ -44,19 +44,27 @@ do
     end
   end
 
+  -- A reading leaves out what was sent after its request. At worst it also leaves out those that
+  -- were in flight before it; at best the bucket has been refilling ever since it left.
+  local function level_bounds(budget, lane, reading)
+    local level = reading.remaining - costs.since(budget, lane, reading)
+    local overtaken = (reading.crowd - 1) * costs.of_one(budget, lane.bytes / max(lane.sent, 1))
+    return level - overtaken, level + budget.refill * max(now - reading.sent_at, 0)
+  end
+
   function buckets.read(budget, lane, reading)
     budget.refill = budget.refill or budget.limit / (reading.window or USUAL_FILL_TIME)
     budget.full_at, budget.cushion = budget.full_at or now, budget.cushion or FIRST_CUSHION
-    if not reading.remaining or (budget.reading and reading.serial < budget.reading.serial) then
+    if not reading.remaining then
       return
     end
     local level = level_of(budget)
-    budget.refill = max(refill_of(budget, reading), budget.limit / DAY)
-    learn_cost(budget, reading)
-    -- The reading is as old as its request, at most: the bucket has regained up to that much since.
-    local least = reading.remaining - costs.since(budget, lane, reading)
-    level = clamp(level, least, least + budget.refill * max(now - reading.sent_at, 0))
-    budget.full_at = now + clamp((budget.limit - level) / budget.refill, 0, 2 * DAY)
+    if not budget.reading or reading.serial > budget.reading.serial then
+      budget.refill = max(refill_of(budget, reading), budget.limit / DAY)
+      learn_cost(budget, reading)
+    end
+    level = clamp(level, level_bounds(budget, lane, reading))
+    budget.full_at = now + clamp((budget.limit - level) / budget.refill, 0, DAY)
     if reading.was_refused and reading.remaining < budget.limit * budget.cushion then
       budget.cushion = min(budget.cushion * 1.5, MOST_CUSHION)
     end
@@ -72,6 +80,7 @@ do
     local cost = costs.of_one(budget, plan.ask.size)
     local kept = budget.limit * budget.cushion + kept_for_calls(plan.lane, plan.ask, budget.limit)
     local is_settled = plan.load.flying == 0
+    budget.full_at = min(budget.full_at, now + DAY)
     plan:pace({
       bucket = budget,
       interval = cost / budget.refill,

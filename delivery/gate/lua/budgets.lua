@@ -23,6 +23,7 @@ do
       sent_at = reply.sent_at,
       serial = reply.serial,
       bytes_through = reply.bytes_through,
+      crowd = reply.crowd,
       was_refused = reply.outcome == 'refused' or nil,
     }
   end
@@ -114,7 +115,7 @@ do
 
   function budgets.spend(lane, time, count)
     for _, budget in pairs(lane.budgets or NONE) do
-      kind_of(budget).spend(budget, time, count)
+      kind_of(budget).spend(budget, lane, time, count)
     end
   end
 

@@ -6,24 +6,16 @@ local GUESSED = 'a limit learned from refusals'
 
 do -- An even rate, raised in steps. Each step that lasts makes the next one twice as bold.
   local shape = guesses.rate
-  local SLOWEST, BOLDEST = 1 / (15 * MINUTE), 1
+  local SLOWEST = 1 / (15 * MINUTE)
+  local GENTLEST, BOLDEST = 0.01, 1
   local OUTGROWN = 16 -- times the rate learned: the limit is gone
 
-  -- `rate` is in requests a millisecond. A step lasts at least `span`, or `caution` until one has
-  -- lasted above `refused_at_rate`.
-  function shape.new(rate, gain, span, caution, refused_at_rate)
-    rate = max(rate, SLOWEST)
-    return {
-      shape = 'rate',
-      rate = rate,
-      first_rate = rate,
-      gain = gain,
-      span = span,
-      caution = max(caution or 0, span),
-      refused_at_rate = refused_at_rate or 0,
-      step_began = now,
-      step_served = 0,
-    }
+  -- `guess` has a `rate` in requests a millisecond, its first `gain`, and a `span` that each step
+  -- must last. Close to a `ceiling` that was met before, steps are small and last for `caution`.
+  function shape.new(guess)
+    guess.shape, guess.rate = 'rate', max(guess.rate, SLOWEST)
+    guess.first_rate, guess.step_began, guess.step_served = guess.rate, now, 0
+    return guess
   end
 
   local function credit_of(guess, depth)
@@ -37,15 +29,20 @@ do -- An even rate, raised in steps. Each step that lasts makes the next one twi
   end
 
   local function step_up(guess)
-    guess.lasted_at_rate, guess.last_gain = guess.rate, guess.gain
-    guess.rate, guess.gain = guess.rate * (1 + guess.gain), min(2 * guess.gain, BOLDEST)
+    local gap = (guess.ceiling or 0) / guess.rate - 1
+    local gain = gap > 0 and clamp(gap / 3, GENTLEST, guess.gain) or guess.gain
+    guess.lasted_at_rate, guess.last_step = guess.rate, now - guess.step_began
+    guess.rate, guess.gain = guess.rate * (1 + gain), min(2 * gain, BOLDEST)
   end
 
-  function shape.served(guess, lane, reply)
+  local function step_length(guess)
+    local share = guess.ceiling and guess.rate / guess.ceiling or 0
+    return share > 0.93 and share < 1.02 and max(guess.caution, guess.span) or guess.span
+  end
+
+  function shape.served(guess, _, reply)
     guess.step_served = guess.step_served + reply.count
-    local is_untried = guess.rate <= guess.refused_at_rate
-    local length = is_untried and guess.caution or guess.span
-    if now - guess.step_began >= length and guess.step_served >= 4 then
+    if now - guess.step_began >= step_length(guess) and guess.step_served >= 4 then
       local was_in_use = guess.step_served > 0.8 * guess.rate * (now - guess.step_began)
       if was_in_use or now - (guess.held_at or 0) < 100 then
         step_up(guess)
@@ -63,9 +60,12 @@ end
 do -- So many requests within any window. When they are spent, one more tests the limit.
   local shape = guesses.window
   local MOST_WINDOWS_UNTESTED = 4
+  local TEST_SLACK = 100
 
+  -- The window that was spent at `spent_at` has ended, and the probe that showed it counts too.
   function shape.new(limit, span, spent_at)
     local log = history.new(spent_at, limit)
+    history.add(log, now, 1, span)
     return { shape = 'window', limit = limit, span = span, log = log, untested = 1, test_after = 0 }
   end
 
@@ -73,14 +73,15 @@ do -- So many requests within any window. When they are spent, one more tests th
     return guess.span + timing.margin(lane, guess.span)
   end
 
-  -- The test goes a second before the window opens: if it is refused, a wait rounded up to whole
-  -- seconds then costs no time.
-  local function wait_or_test(plan, guess, opens_at)
-    local test_at = max(opens_at - SECOND, guess.test_after)
-    if guess.test_serial or test_at > opens_at - 900 or now > opens_at - 900 then
-      plan:cap(0, GUESSED, opens_at - now)
-    elseif now < test_at then
-      plan:cap(0, GUESSED, max(test_at - now - 500, min(test_at - now, 500)))
+  -- The test goes a whole number of seconds before the window opens: if it is refused, a wait
+  -- rounded up to whole seconds then costs no time.
+  local function wait_or_test(plan, guess, opens_at, may_test)
+    local wait = opens_at - now
+    local until_test = (wait + TEST_SLACK) % SECOND - TEST_SLACK
+    if now < guess.test_after or wait - until_test < 900 or not may_test then
+      plan:cap(0, GUESSED, wait)
+    elseif until_test > 0 then
+      plan:cap(0, GUESSED, until_test)
     else
       plan:cap(1, GUESSED, plan.poll)
       plan.tests_guess = true
@@ -94,30 +95,22 @@ do -- So many requests within any window. When they are spent, one more tests th
     if room >= 1 then
       plan:cap(room, GUESSED, plan.poll)
     else
-      plan.is_short_of_limit = usable < guess.limit
-      wait_or_test(plan, guess, history.falls_to(guess.log, usable - 1, span))
+      local is_full = history.spent_since(guess.log, now - span) >= guess.limit
+      wait_or_test(plan, guess, history.falls_to(guess.log, usable - 1, span), is_full)
     end
   end
 
   function shape.spend(guess, plan, time, count)
     if plan.tests_guess then
-      guess.test_serial, guess.test_proves = plan.lane.sent, not plan.is_short_of_limit
-    elseif now > guess.test_after + guess.span then
-      guess.test_serial = nil -- it was never answered
-    end
-    history.forget_before(guess.log, now - 2 * guess.span)
-    history.add(guess.log, time, count, guess.span)
-    if plan.tests_guess then
+      guess.test_serial = plan.lane.sent
       guess.test_after = now + (guess.untested + 0.5) * guess.span
     end
+    history.forget_before(guess.log, now - reach(guess, plan.lane))
+    history.add(guess.log, time, count, guess.span)
   end
 
   function shape.served(guess, _, reply)
-    if reply.serial ~= guess.test_serial then
-      return true
-    end
-    guess.test_serial = nil
-    return not guess.test_proves
+    return reply.serial ~= guess.test_serial
   end
 
   function shape.expects_refusal(guess, reply)

@@ -3,7 +3,9 @@
 
 local history = {}
 do
-  local SLICES_A_WINDOW = 50
+  -- Each slice is wider than the one before, so that a burst is cut finely and a full window
+  -- still has no more than about 60.
+  local WIDENS_BY = 1 / 1800
 
   function history.new(time, amount)
     return { slice_began = time, slices = { time, amount } }
@@ -12,7 +14,7 @@ do
   function history.add(log, time, amount, span)
     local slices = log.slices
     local last = #slices
-    if last > 0 and time - log.slice_began < span / SLICES_A_WINDOW then
+    if last > 0 and time - log.slice_began < span * WIDENS_BY * last / 2 then
       slices[last - 1], slices[last] = max(slices[last - 1], time), slices[last] + amount
     else
       log.slice_began, slices[last + 1], slices[last + 2] = time, time, amount

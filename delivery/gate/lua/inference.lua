@@ -4,6 +4,7 @@
 local infer
 do
   local SAFETY = 0.98
+  local FIRST_CAUTION, MOST_CAUTION = 3 * SECOND, 20 * SECOND
   local BRIEF_BLOCK = 400
   local LONG_BLOCK = 1200 -- more than the one second to which any wait may be rounded up
 
@@ -26,12 +27,12 @@ do
   end
 
   local function was_burst(cycle)
-    return active(cycle) < max(1.5 * SECOND, length(cycle) / 4)
+    return active(cycle) < max(800, length(cycle) / 4)
   end
 
   -- The fewer requests a rate was measured on, the more boldly it is corrected.
   local function gain_for(cycle)
-    return clamp(2 / cycle.served, 0.005, 0.5)
+    return clamp((6 / cycle.served) ^ 2, 0.02, 1)
   end
 
   -- Between two moments when a bucket was empty, it gave exactly what it regained.
@@ -39,61 +40,108 @@ do
     return cycle.served / max(cycle.last_refused - learning.last_cycle.last_refused, 1)
   end
 
-  local function from_unpaced(learning, cycle)
+  -- After a long block the limit is a window, and this rate is very likely its own.
+  local function first_rate(rate, cycle)
+    local guess = { rate = SAFETY * rate, gain = gain_for(cycle), span = SECOND }
+    if blocked(cycle) > LONG_BLOCK then
+      guess.span = min(window_of(cycle), 5 * blocked(cycle), MINUTE)
+      guess.ceiling, guess.caution = not was_burst(cycle) and rate or nil, 2 * guess.span
+    elseif not was_burst(cycle) then
+      guess.gain = max(guess.gain, 0.05)
+    end
+    return guesses.rate.new(guess)
+  end
+
+  -- A brief block after a first burst is a bucket's doing, or that of a limit on requests at
+  -- once. A second look tells them apart, and shows the bucket's rate.
+  local function after_brief_block(learning, cycle)
     local last = learning.last_cycle
-    if blocked(cycle) > LONG_BLOCK and was_burst(cycle) and not learning.is_no_window then
-      return guesses.window.new(cycle.served, window_of(cycle), cycle.first_refused)
-    elseif blocked(cycle) > BRIEF_BLOCK or not was_burst(cycle) and not last then
-      local span = was_burst(cycle) and window_of(cycle) or length(cycle)
-      local step = blocked(cycle) > LONG_BLOCK and not learning.is_no_window and min(span, MINUTE)
-      return guesses.rate.new(SAFETY * cycle.served / span, gain_for(cycle), step or SECOND)
-    elseif not last then
-      return nil -- a bucket's first burst says nothing of its rate: take a second look
-    elseif cycle.crowd >= max(0.75 * last.crowd, 2) and cycle.served >= 2 * cycle.crowd then
+    if not last then
+      local looks_again = length(cycle) < 700 or cycle.crowd >= 6
+      return not looks_again and first_rate(cycle.served / window_of(cycle), cycle) or nil
+    elseif cycle.crowd >= max(0.75 * last.crowd, 4) and cycle.served >= 2 * cycle.crowd then
       return guesses.slots.new(min(cycle.crowd, last.crowd) - 1)
     end
-    return guesses.rate.new(SAFETY * refill(learning, cycle), gain_for(cycle), SECOND)
+    learning.is_bucket = cycle.served < last.served
+    return first_rate(refill(learning, cycle), cycle)
+  end
+
+  local function from_unpaced(learning, cycle)
+    if blocked(cycle) <= BRIEF_BLOCK then
+      return after_brief_block(learning, cycle)
+    elseif blocked(cycle) > LONG_BLOCK and was_burst(cycle) and not learning.is_no_window then
+      return guesses.window.new(cycle.served, window_of(cycle), cycle.first_refused)
+    end
+    return first_rate(cycle.served / window_of(cycle), cycle)
   end
 
   -- Refused as a new window should have opened: the window is longer than was thought.
   local function after_window(learning, cycle, guess)
-    if cycle.served <= guess.limit / 10 and learning.previous_began then
+    if cycle.served <= guess.limit / 10 and guess.span < HOUR then
       local span = window_of({ began = learning.previous_began, resumed = cycle.resumed })
       span = clamp(span, guess.span + SECOND, guess.span + blocked(cycle) + SECOND)
       return guesses.window.new(guess.limit, span, cycle.resumed - span - SECOND)
     end
-    return from_unpaced(learning, cycle)
+    return cycle.served > 0 and from_unpaced(learning, cycle) or nil
   end
 
   local function after_slots(learning, cycle, guess)
     if cycle.crowd > 1 and cycle.served >= 2 * guess.slots and blocked(cycle) <= BRIEF_BLOCK then
       return guesses.slots.new(min(cycle.crowd, guess.slots) - 1)
     end
-    return guesses.rate.new(SAFETY * refill(learning, cycle), gain_for(cycle), SECOND)
+    return first_rate(refill(learning, cycle), cycle)
   end
 
-  -- Whether the upstream can save up all that the block made us leave unspent.
-  local function lost_nothing(learning, cycle)
-    local unspent = min(cycle.served, cycle.served / active(cycle) * blocked(cycle))
-    return unspent < 0.7 * (learning.depth or 0) or blocked(cycle) < BRIEF_BLOCK
+  -- Whether the upstream is a bucket deep enough to have saved all that we left unspent.
+  local function lost_nothing(learning, cycle, guess)
+    local depth, rate = learning.depth or 0, refill(learning, cycle)
+    learning.is_bucket = learning.is_bucket or not guess.caution and cycle.served < 0.7 * depth
+    local unspent = rate * blocked(cycle) + (rate - guess.first_rate) * active(cycle) / 2
+    return learning.is_bucket and unspent < 0.8 * depth and depth > 10
+  end
+
+  -- A step that lasted is safe, but for what it may have drawn from a shallow bucket.
+  local function rate_of_last_step(learning, guess)
+    local drawn = (learning.depth or 0) / guess.last_step
+    return guess.lasted_at_rate - (drawn < guess.rate / 3 and drawn or guess.rate / 100)
+  end
+
+  -- The highest rate that the cycle shows to be safe, and the lowest that it shows not to be.
+  local function bracket(learning, cycle, guess)
+    if lost_nothing(learning, cycle, guess) then
+      local rate = refill(learning, cycle)
+      return SAFETY * rate, rate
+    end
+    local step = max(cycle.first_refused - guess.step_began, 1)
+    local beyond_depth = (guess.step_served - (learning.depth or huge)) / step
+    local proven = max(cycle.served / length(cycle), beyond_depth)
+    local cut = 0.03 + 0.3 * blocked(cycle) / length(cycle)
+    local likely = guess.lasted_at_rate and rate_of_last_step(learning, guess)
+      or (1 - cut) * min(guess.rate, cycle.served / active(cycle))
+    return min(max(SAFETY * proven, likely), SAFETY * guess.rate), guess.rate
   end
 
   local function after_rate(learning, cycle, guess)
-    local proven, lasted = cycle.served / length(cycle), guess.lasted_at_rate
-    if blocked(cycle) > guess.span + LONG_BLOCK and not lasted then
-      return guesses.rate.new(SAFETY * proven, gain_for(cycle), min(length(cycle), MINUTE))
+    if blocked(cycle) > guess.span + LONG_BLOCK then
+      return first_rate(cycle.served / length(cycle), cycle)
     end
-    local rate, gain
-    if lost_nothing(learning, cycle) and (guess.last_gain or 0) < 0.2 then
-      rate, gain = SAFETY * refill(learning, cycle), gain_for(cycle) / 2
-    elseif lasted then
-      rate, gain = max(proven, 0.99 * lasted), max(guess.last_gain / 4, 0.005)
-    else
-      local cut = 0.03 + 0.3 * blocked(cycle) / length(cycle)
-      rate, gain = max(proven, (1 - cut) * min(guess.rate, cycle.served / active(cycle))), cut / 4
-    end
-    local caution = gain < 0.04 and min(5 * blocked(cycle), MINUTE) or 0
-    return guesses.rate.new(min(rate, guess.rate), gain, guess.span, caution, guess.rate)
+    local rate, ceiling = bracket(learning, cycle, guess)
+    local is_confirmed = guess.caution and math.abs(rate / guess.first_rate - 1) < 0.05
+    local caution = max(is_confirmed and 2 * guess.caution or 0, 5 * blocked(cycle), FIRST_CAUTION)
+    return guesses.rate.new({
+      rate = rate,
+      gain = clamp((ceiling / rate - 1) / 3, 0.01, 1),
+      span = guess.span,
+      ceiling = ceiling,
+      caution = min(caution, MOST_CAUTION),
+    })
+  end
+
+  -- A long block belongs to a long window, of which a short or slow stretch saw only the end.
+  -- The backlog that has gathered will measure it afresh.
+  local function saw_too_little(cycle, guess)
+    local is_mostly_block = blocked(cycle) > max(30 * SECOND, active(cycle))
+    return blocked(cycle) > HOUR or is_mostly_block and (guess and guess.rate or not was_burst(cycle))
   end
 
   local AFTER = { rate = after_rate, window = after_window, slots = after_slots }
@@ -104,7 +152,9 @@ do
     if not guess and not learning.last_cycle and was_burst(cycle) then
       learning.depth = cycle.served
     end
-    if guess then
+    if saw_too_little(cycle, guess) then
+      return nil
+    elseif guess then
       return AFTER[guess.shape](learning, cycle, guess)
     end
     return cycle.served >= (learning.last_cycle and 1 or 4) and from_unpaced(learning, cycle) or nil

@@ -5,6 +5,8 @@ local learning = {}
 do
   local REASON = 'refusals, which single requests are testing'
   local FIRST_PROBE = 250
+  local LONGEST_STRETCH = 2 * MINUTE -- then its older half is dropped
+  local BACKLOG = 16
   local MEMORY = HOUR
   local STRETCH_ENDS_AFTER = 2 * SECOND -- of quiet, on a lane with no guess
 
@@ -28,11 +30,6 @@ do
     state.previous_began, state.began, state.served = state.began, time, 0
   end
 
-  local function forget_guess(state, time)
-    state.guess, state.last_cycle, state.cuts = nil, nil, nil
-    begin_stretch(state, time)
-  end
-
   -- Soon at first, for a bucket; then on whole seconds from the stretch's start, for a window.
   local function next_probe(lane, state)
     local block, guess = state.block, state.guess
@@ -50,6 +47,7 @@ do
   local function block(lane, state, reply)
     state.block = { first_refused = reply.sent_at, crowd = state.least_crowd, serial = lane.sent }
     state.block.last_refused, state.block.probe_at = reply.sent_at, reply.wait and now or nil
+    state.block.was_named, state.block.refusal_took = reply.wait and true, now - reply.sent_at
     state.block.probe_at = state.block.probe_at or next_probe(lane, state)
     lane.halted_at = now
   end
@@ -88,21 +86,20 @@ do
     return cuts.count >= 4 and guess.rate < cuts.from / 2
   end
 
-  local function resume(lane, state, reply)
+  local function resume(lane, state, time)
     local cycle = state.block
-    cycle.served, cycle.began, cycle.resumed = state.served, state.began, reply.sent_at
+    cycle.served, cycle.began, cycle.resumed = state.served, state.began, time
     local guess = state.guess
     if cycle.served > 0 or guess and guess.shape == 'window' then
       guess = infer(state, cycle)
     end
     if is_noise(state, guess, cycle) then
       state.noise, state.noisy_until = 0.2 + 3 * state.cuts.refused / state.cuts.served, now + MINUTE
-      forget_guess(state, reply.sent_at)
-    else
-      state.guess, state.last_cycle = guess, cycle
-      begin_stretch(state, reply.sent_at)
+      guess, cycle, state.cuts = nil, nil, nil
     end
-    state.block, state.score, state.refused, state.resumed_at = nil, 0, 0, reply.sent_at
+    state.guess, state.last_cycle = guess, cycle
+    begin_stretch(state, time)
+    state.block, state.score, state.refused, state.resumed_at = nil, 0, 0, time
     if not (state.guess and state.guess.rate) then
       ramp.restart_with_calls(lane, now, not state.guess and 2 or nil)
     end
@@ -110,7 +107,7 @@ do
 
   local function hear_success(lane, state, reply)
     if state.block and reply.serial > state.block.serial then
-      resume(lane, state, reply)
+      resume(lane, state, reply.sent_at)
     end
     if reply.sent_at >= state.began then
       state.served = state.served + reply.count
@@ -120,8 +117,9 @@ do
     end
     local guess = not state.block and state.guess
     if guess and not guesses[guess.shape].served(guess, lane, reply) then
-      state.is_no_window = state.is_no_window or guess.shape == 'window'
-      forget_guess(state, now)
+      -- Only a named wait can pass for a window that isn't there: it may be a flat penalty.
+      state.is_no_window = state.is_no_window or guess.log and state.last_cycle.was_named
+      state.guess, state.last_cycle = nil, nil
     end
   end
 
@@ -134,8 +132,22 @@ do
     end
   end
 
+  -- A slow upstream refuses far sooner than it answers, so what is still in flight has been let in.
+  local function presume_success(lane, state, load)
+    local probed_at, took = lane.last_sent_at or 0, state.block.refusal_took
+    local is_probing = load.flying > 0 and probed_at >= state.block.probe_at
+    if is_probing and lane.sent > state.block.serial and now - probed_at > 3 * took + 50 then
+      state.served = state.served + load.flying - 1
+      resume(lane, state, probed_at)
+    end
+  end
+
   function learning.restrict(plan)
     local state = plan.lane.learning
+    if state and state.block and (plan.lane.round_trip or 0) > 5 * state.block.refusal_took then
+      presume_success(plan.lane, state, plan.load)
+      plan.poll = min(plan.poll, 50)
+    end
     if state and now - (state.resumed_at or now) > MEMORY and not state.block then
       plan.lane.learning = nil
     elseif state and state.block then
@@ -146,24 +158,28 @@ do
   end
 
   -- A cycle is measured from the start of the traffic that ran into the limit.
-  local function starts_stretch(lane, state)
+  local function starts_stretch(lane, state, is_backlog)
     local guess = state.guess
     if state.block then
       return false
     elseif guess and guess.shape == 'window' then
       return now - state.began >= guess.span
     end
-    local quiet = now - (lane.last_sent_at or 0)
-    return not guess and (quiet > STRETCH_ENDS_AFTER or now - state.began > MINUTE)
+    local quiet = now - (is_backlog and (state.backlog_at or 0) or lane.last_sent_at or 0)
+    return not guess and quiet > STRETCH_ENDS_AFTER
   end
 
   function learning.spend(plan, time, count)
     local state = plan.lane.learning or { score = 0, served = 0, began = now }
     plan.lane.learning = state
-    if starts_stretch(plan.lane, state) then
+    local is_backlog = plan.ask.count >= BACKLOG
+    if starts_stretch(plan.lane, state, is_backlog) then
       state.last_cycle = state.guess and state.last_cycle
       begin_stretch(state, now)
+    elseif not state.guess and not state.block and now - state.began > LONGEST_STRETCH then
+      state.began, state.served = (state.began + now) / 2, state.served / 2
     end
+    state.backlog_at = is_backlog and now or state.backlog_at
     if state.guess and state.guess.log and not state.block then
       guesses.window.spend(state.guess, plan, time, count)
     end

@@ -12,6 +12,8 @@ end
 local function hear_replies(lane, load, note)
   load.unsettled = load.flying + #note.replies
   for _, reply in ipairs(note.replies) do
+    -- An emptied Redis has forgotten the requests that are now being answered.
+    lane.sent, lane.bytes = max(lane.sent, reply.serial), max(lane.bytes, reply.bytes_through)
     if reply.outcome == 'served' then
       timing.hear(lane, reply)
     end
@@ -92,9 +94,23 @@ function commands.probe(note)
   return true
 end
 
+-- A fault on one lane must not fail the others in its batch, nor that lane for good.
+local function run(note)
+  local worked, result = pcall(commands[command], note)
+  if worked then
+    return result
+  end
+  local fault = type(result) == 'table' and result.err or tostring(result)
+  note.replies = nil
+  commands.forget(note)
+  result = commands[command](note)
+  result.fault = fault
+  return result
+end
+
 local results = {}
 for place, note in ipairs(cmsgpack.unpack(ARGV[2])) do
-  results[place] = commands[command](note)
+  results[place] = run(note)
 end
 store.save_routes()
 return cmsgpack.pack(command == 'exchange' and { now = now, lanes = results } or results)

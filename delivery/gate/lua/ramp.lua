@@ -43,7 +43,14 @@ do
     if reply.outcome == 'served' and reply.serial > state.serial and is_in_use(state) then
       local step = reply.budgets and PER_SUCCESS_WITH_BUDGET or PER_SUCCESS
       state.allowance = state.allowance + step * reply.count
+    elseif reply.outcome == 'refused' and state.allowance > FIRST_ALLOWANCE then
+      state.allowance = state.allowance - 1 -- no other request takes a refused one's place
     end
+  end
+
+  -- A lane that waits for a budget which it can count on is not idle.
+  function ramp.keep_warm(lane, time)
+    lane.ramp.at = max(lane.ramp.at, time)
   end
 
   -- Requests that left before a restart are no part of the ramp.

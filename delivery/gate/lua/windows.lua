@@ -8,9 +8,15 @@
 local windows = {}
 do
   local LEFT_FOR_OTHERS = 0.02
+  local SOON = 150 -- our own account is worth this much more waiting, since it needs no probe
 
   local function reach(budget, lane)
     return budget.span + timing.margin(lane, budget.span)
+  end
+
+  -- A reply is checked against the window that ended when its request left.
+  local function remembered_from(budget, lane)
+    return now - reach(budget, lane) - min(2 * (lane.round_trip or 0), budget.span)
   end
 
   local function is_shared(budget)
@@ -35,10 +41,8 @@ do
 
   local function watch_for_others(budget, lane, reading)
     local used, since = budget.limit - reading.remaining, reading.sent_at - reach(budget, lane)
-    if reading.was_refused and reading.remaining < 1 then
-      budget.shared_until = now + 10 * budget.span
-    elseif since > now - 2 * budget.span and used > history.spent_since(budget.log, since) then
-      budget.shared_until = max(budget.shared_until or 0, now + budget.span)
+    if since > remembered_from(budget, lane) and used > history.spent_since(budget.log, since) then
+      budget.shared_until = now + budget.span
     end
   end
 
@@ -48,6 +52,9 @@ do
     if last and reading.was_refused and reading.reset_at and reading.sent_at > reading.reset_at then
       budget.clock_differs = true
     end
+    if last and reading.sent_at >= budget.reset_at then
+      budget.slides = reading.remaining < budget.limit / 2 and budget.span <= HOUR or nil
+    end
     budget.reset_at = is_same_window and clamp(budget.reset_at, earliest, latest) or latest
     budget.earliest, budget.level, budget.seen_at = earliest, reading.remaining, now
   end
@@ -55,7 +62,7 @@ do
   -- Replies come out of order: an overtaken one may lower the count but never raise it.
   local function take_overtaken(budget, reading, earliest, latest)
     local is_of_a_past_window = latest < budget.earliest
-    if reading.remaining < budget.level and not is_of_a_past_window then
+    if reading.remaining <= budget.level and not is_of_a_past_window then
       budget.level, budget.earliest = reading.remaining, earliest
       budget.reset_at = clamp(budget.reset_at, earliest, latest)
     end
@@ -87,9 +94,9 @@ do
     end
   end
 
-  function windows.spend(budget, time, count)
+  function windows.spend(budget, lane, time, count)
     if budget.log then
-      history.forget_before(budget.log, now - 2 * budget.span)
+      history.forget_before(budget.log, remembered_from(budget, lane))
       history.add(budget.log, time, count, budget.span)
     end
   end
@@ -135,15 +142,17 @@ do
     kept = kept + (is_shared(budget) and floor(budget.limit * LEFT_FOR_OTHERS) or 0)
     local left = (level_now(budget) - kept) / costs.of_one(budget, plan.ask.size)
     local room = max(left - plan.load.flying, own_room)
-    local wait = min(opens_at, budget.reset_at) - now
+    local trusts_own = opens_at < budget.reset_at + SOON or budget.slides and opens_at < huge
+    local wait = (trusts_own and opens_at or budget.reset_at) - now
     if room >= 1 then
       plan:cap(room, reason, plan.poll)
-    elseif now >= budget.reset_at then
+    elseif wait <= 0 and not trusts_own then
       plan:probe(budget.reset_at, reason)
     elseif left >= 1 or wait <= 0 then
-      plan:cap(0, reason, clamp(wait, 1, plan.poll))
+      plan:cap(0, reason, wait > 0 and min(wait, plan.poll) or plan.poll)
     else
       plan:shut(reason, wait)
+      ramp.keep_warm(plan.lane, opens_at < huge and now + wait or now)
     end
   end
 

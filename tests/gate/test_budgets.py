@@ -1,0 +1,123 @@
+import asyncio
+import random
+
+import pytest
+
+from delivery.gate import GateShut
+from delivery.verdicts import Budget, Cause, Verdict
+from routes_app.limits import RateLimit
+from tests.gate.bench import OK, announcing, in_virtual_time, lane, now, until
+
+
+@in_virtual_time
+async def test_what_is_in_flight_counts_against_the_budget(bench):
+    first, *_ = await bench.jobs(lane(), 3)
+    await bench.answer([first], announcing(limit=20, remaining=5, reset_s=30))
+    assert len(await bench.drain(lane(), 1)) == 3
+
+
+@in_virtual_time
+async def test_an_overtaken_reply_gives_nothing_back(bench):
+    first, second = await bench.jobs(lane(), 2)
+    await bench.answer([second], announcing(limit=100, remaining=0, reset_s=30))
+    await bench.answer([first], announcing(limit=100, remaining=1, reset_s=30))
+    assert not await bench.jobs(lane())
+
+
+@in_virtual_time
+async def test_a_spent_budget_holds_until_its_reset_and_then_probes(bench):
+    await bench.exchange(lane(), announcing(limit=5000, remaining=0, reset_s=3000))
+    assert (await bench.gate.ask_jobs(lane(), 9, 0)).ask_again_s == pytest.approx(3000, abs=0.1)
+    with pytest.raises(GateShut, match="quota"):
+        await bench.call(lane(), within_s=5000)
+    await until(2999.9)
+    assert not await bench.jobs(lane())
+    await until(3000.1)
+    assert await bench.exchange(lane(), OK, 5) >= 1
+    assert bench.state(lane()).budgets == []  # the last reply no longer announced it
+
+
+@in_virtual_time
+async def test_jobs_leave_a_tenth_to_calls(bench):
+    await bench.answer([await bench.call(lane())], announcing(limit=40, remaining=10, reset_s=30))
+    assert len(await bench.drain(lane(), 1)) == 6
+    await asyncio.gather(*(bench.call(lane(), within_s=0.01) for _ in range(4)))
+
+
+@in_virtual_time
+async def test_a_token_budget_counts_the_bodys_size(bench):
+    tokens = announcing(unit="tokens", limit=100_000, remaining=10_000, reset_s=30)
+    await bench.exchange(lane(), tokens)
+    assert len(await bench.drain(lane(), 1, size=8000)) == 4
+
+
+@in_virtual_time
+async def test_a_bucket_reopens_long_before_it_is_full(bench):
+    await bench.exchange(lane(), announcing(limit=600, remaining=0, reset_s=60, bucket=True))
+    assert len(await bench.drain(lane(), 4)) == pytest.approx(40 - 24, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("budget", "given"),
+    [({"remaining": 0, "reset_s": 60, "advisory": True}, 8), ({"unit": "concurrent"}, 3)],
+)
+@in_virtual_time
+async def test_other_kinds_of_budget(bench, budget, given):
+    await bench.exchange(lane(), announcing(limit=3, **budget))
+    assert len(await bench.jobs(lane(), 8)) == given
+
+
+@in_virtual_time
+async def test_nearing_a_limit_is_announced_once(bench):
+    for remaining in (50, 10, 9, 8):
+        await bench.exchange(lane(), announcing(limit=100, remaining=remaining, reset_s=30))
+    assert bench.events == ["limit_near"]
+    (budget,) = bench.state(lane()).budgets
+    assert (budget.name, budget.limit, budget.remaining, round(budget.reset_s)) == (
+        "quota",
+        100,
+        8,
+        30,
+    )
+
+
+def random_verdict(dice, absurd):
+    numbers = [None, 0, 1, 2, 5, 60, *([1e-9, 0.5, 1e9, 1e300] if absurd else [])]
+    budgets = tuple(
+        Budget(
+            name=str(dice.randrange(300 if absurd else 2)) * dice.choice([1, 200]),
+            unit=dice.choice(["requests", "requests", "tokens", "points", "bytes", "concurrent"]),
+            bucket=dice.random() < 0.4,
+            **{
+                field: dice.choice(numbers)
+                for field in ("limit", "remaining", "reset_s", "window_s", "reset_at")
+            },
+        )
+        for _ in range(dice.choice([0, 0, 0, 1, 40 if absurd else 0]))
+    )
+    cause = dice.choice([*Cause, *[Cause.ACCEPTED] * 30, *[Cause.RATE_LIMITED] * 10])
+    wait_s = dice.choice(numbers) if dice.random() < 0.1 else None
+    return Verdict(cause=cause, retry=True, wait_s=wait_s, budgets=budgets)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@in_virtual_time
+async def test_no_run_of_replies_breaks_the_script_or_shuts_a_lane_for_good(bench, seed):
+    dice, flying = random.Random(seed), []
+    fuzzed = lane(*[RateLimit(500, 1000)] * (seed % 3 == 0))
+    for _ in range(250):
+        grant = await bench.gate.ask_jobs(fuzzed, dice.choice([1, 3, 50]), dice.choice([0, 10**7]))
+        assert 0 <= (grant.ask_again_s or 0) <= 86401
+        flying += grant.tickets
+        dice.shuffle(flying)
+        await asyncio.sleep(dice.choice([0, 0.01, 0.3, grant.ask_again_s or 0]))
+        for _ in range(dice.randint(0, len(flying))):
+            if dice.random() < 0.95:
+                bench.gate.report(flying[-1], random_verdict(dice, absurd=seed % 2))
+            bench.gate.release(flying.pop())
+        if dice.random() < 0.01:
+            bench.redis.flushdb()
+        assert len(bench.state(fuzzed).budgets) <= 8
+    await bench.answer(flying)
+    await until(now() + 2 * 86400)
+    assert await bench.jobs(fuzzed)
