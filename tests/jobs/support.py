@@ -91,9 +91,9 @@ def miscounts(relay):
     )
 
 
-def kill(relay, kind):
+def kill(relay, kind, but=None):
     """SIGKILLs this Relay's processes of one kind, with their children, and sees them dead."""
-    parents = [psutil.Process(pid) for pid in wait_until(lambda: relay.pids(kind))]
+    parents = [psutil.Process(pid) for pid in wait_until(lambda: set(relay.pids(kind)) - {but})]
     doomed = [p for parent in parents for p in (parent, *parent.children(recursive=True))]
     for process in doomed:
         with suppress(psutil.NoSuchProcess):
