@@ -13,6 +13,8 @@ class RelayAdminSite(admin.AdminSite):
     site_header = site_title = "Relay"
     index_title = "Administration"
     site_url = None
+    # Beside it, the lists have no room for their columns.
+    enable_nav_sidebar = False
 
     def __init__(self, name: str = "admin") -> None:
         super().__init__(name)

@@ -10,6 +10,7 @@ from django.urls import reverse
 
 from delivery.dashboard import selection
 from delivery.dashboard.access import from_redis
+from delivery.dashboard.queues import latest_setback
 from delivery.dashboard.wording import counted, duration, for_cause
 from delivery.jobs.queries import JobFilter
 from delivery.telemetry import backlogs, readings
@@ -62,11 +63,13 @@ def _held_lanes() -> Iterator[Notice]:
     for lane in backlogs.held_lanes(snapshot.routes):
         if lane.state.breaker_open or lane.state.paused_for_s >= _LONG_PAUSE_S:
             groups[lane.route.name, lane.reason].append(lane)
-    for (route, reason), lanes in groups.items():
+    for (route, reason), lanes in list(groups.items())[:_MOST_OF_A_KIND]:
         jobs, state = counted(sum(lane.queued for lane in lanes), "job"), lanes[0].state
         link = reverse("ops:route", args=[route])
         if reason == "breaker":
-            advice = "The upstream keeps failing or refuses the credential. Probes are testing it."
+            job = latest_setback(lanes[0].id)
+            why = job.last_error if job else "The upstream keeps failing."
+            advice = f"{why} Probes are testing it."
             yield Notice("bad", route, f"{jobs} held by an open breaker", advice, link)
         else:
             advice = f"They go on by themselves in {duration(state.paused_for_s)}."

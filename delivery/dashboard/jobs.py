@@ -90,4 +90,5 @@ def _why_it_waits(request: HttpRequest, job: Job, route: RouteConfig) -> str:
     if job.due_at is None:
         return "It waits for an earlier job with the same order key."
     reports = from_redis(request, lambda: lanes.describe(route, [job.lane_id]), [])
-    return reports[0].state.waiting_because if reports else ""
+    reason = reports[0].state.waiting_because if reports else ""
+    return reason and f"Its lane waits for {reason}."

@@ -90,7 +90,7 @@ def _bar(x: float, at: int, counts: tuple[int, ...], top: int) -> Bar:
 def _round_up(value: int) -> int:
     """To a round number whose half is round too."""
     power: int = 10 ** max(0, len(str(value)) - 2)
-    return next(top for n in (10, 20, 30, 40, 60, 80, 100) if (top := n * power) >= value)
+    return next(top for n in (10, 12, 16, 20, 30, 40, 60, 80, 100) if (top := n * power) >= value)
 
 
 def _clock(at: int) -> str:

@@ -9,9 +9,12 @@ from django.utils import timezone
 
 from delivery.dashboard.access import from_redis
 from delivery.dashboard.wording import duration
+from delivery.models import Job, Status
 from delivery.telemetry import backlogs, readings
 from routes_app.config import RouteConfig
 from routes_app.snapshot import snapshot
+
+_LOOK_AT = 20
 
 
 class Queue(NamedTuple):
@@ -32,8 +35,15 @@ class Queue(NamedTuple):
         if wait_s > 60 or (wait_s > 1 and not self.jobs_a_second):
             return f"next try in {duration(round(wait_s))}"
         if self.jobs_a_second:
-            return f"in about {duration(max(1, round(backlog / self.jobs_a_second)))}"
+            return f"in ~{duration(max(1, round(backlog / self.jobs_a_second)))}"
         return "in flight" if self.jobs["delivering"] else "not moving"
+
+
+def latest_setback(lane_id: int) -> Job | None:
+    """A queued job that tells why its lane's breaker is open. Backoff puts those near the end."""
+    waiting = Job.objects.filter(lane_id=lane_id, status=Status.QUEUED, due_at__isnull=False)
+    near_ends = [*waiting.order_by("-due_at")[:_LOOK_AT], *waiting.order_by("due_at")[:_LOOK_AT]]
+    return next((job for job in near_ends if job.last_cause), None)
 
 
 def queues(request: HttpRequest, counts: Mapping[int, dict[str, int]]) -> list[Queue]:

@@ -10,7 +10,7 @@ from django.views.decorators.http import require_POST
 from delivery import lanes
 from delivery.dashboard.access import action, from_redis, log_action, page, route_named, show
 from delivery.dashboard.plot import plot_for
-from delivery.dashboard.queues import queues
+from delivery.dashboard.queues import latest_setback, queues
 from delivery.dashboard.wording import counted
 from delivery.jobs import queries
 from routes_app.config import RouteConfig
@@ -35,6 +35,7 @@ def detail(request: HttpRequest, name: str) -> HttpResponse:
     if wanted := request.GET.get("lane"):
         lane_ids = from_redis(request, lambda: [_lane_id(route, wanted)], [])
     listed = Paginator(lane_ids, _LANES_A_PAGE).get_page(request.GET.get("page"))
+    reports = from_redis(request, lambda: lanes.describe(route, list(listed)), [])
     return show(
         request,
         "route",
@@ -42,7 +43,7 @@ def detail(request: HttpRequest, name: str) -> HttpResponse:
         destination=masked(get_object_or_404(Route, id=route.id).destination_url),
         queue=queues(request, {route.id: queries.counts([route.id])})[0],
         plot=plot_for(request, route.id),
-        lanes=from_redis(request, lambda: lanes.describe(route, list(listed)), []),
+        lanes=[(r, r.state.breaker_open and latest_setback(int(r.id, 16))) for r in reports],
         listed=listed,
         is_cut_short=len(lane_ids) >= lanes.MOST_LISTED,
     )

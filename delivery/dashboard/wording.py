@@ -12,9 +12,7 @@ _REPLAY_WHEN_UP = "Replay once the upstream is well again."
 _MAY_HAVE_ARRIVED = "The upstream may have done the work. Check there before you replay."
 _CAUSES = {
     "accepted": Wording("Accepted"),
-    "rejected": Wording(
-        "Rejected", "The request itself was refused. Read the reply: a replay sends the same again."
-    ),
+    "rejected": Wording("Rejected", "Read the reply first: a replay sends the same request again."),
     "rate_limited": Wording(
         "Rate limited", "Replay, and raise the route's attempts or give it a rate limit."
     ),

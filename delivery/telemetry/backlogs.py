@@ -25,6 +25,7 @@ class Wait(NamedTuple):
 
 class HeldLane(NamedTuple):
     route: RouteConfig
+    id: int
     queued: int
     state: gate.LaneState
 
@@ -53,7 +54,7 @@ def held_lanes(routes: Mapping[int, RouteConfig]) -> list[HeldLane]:
     lanes = [lane_of(routes[route_id], lane_id) for route_id, lane_id, _ in fullest]
     states = gate.describe_lanes(sync_redis(), lanes)
     return [
-        HeldLane(routes[route_id], int(total), state)
-        for (route_id, _, total), state in zip(fullest, states, strict=True)
+        HeldLane(routes[route_id], lane_id, int(total), state)
+        for (route_id, lane_id, total), state in zip(fullest, states, strict=True)
         if state.breaker_open or state.paused_for_s
     ]

@@ -29,8 +29,7 @@ class CursorChangeList(ChangeList):
         except ValueError as error:
             raise IncorrectLookupParameters from error
         self.result_list: Any = rows[:size]
-        self.result_count = len(self.result_list)
-        self.full_result_count = None
+        self.result_count = self.full_result_count = len(self.result_list)
         self.show_full_result_count = self.can_show_all = self.multi_page = False
         self.show_admin_actions = bool(rows)
         cursor = len(rows) > size and self.model_admin.cursor_of(rows[size - 1])

@@ -34,6 +34,7 @@ class RouteForm(forms.ModelForm[Route]):
         widget=forms.TextInput({"class": "vTextField", "placeholder": "credential, json:model"}),
     )
     allow_private_network = forms.NullBooleanField(
+        required=False,
         help_text=HELP["allow_private_network"],
         widget=forms.Select(choices=[(None, "Decide by the host"), (True, "Yes"), (False, "No")]),
     )

@@ -39,12 +39,12 @@ HELP = {
         "work waiting after it recovers. Unset: 10000 for a call, 900000 for a job."
     ),
     "retry_non_idempotent": (
-        "Retry POST and PATCH calls that have no idempotency key. The upstream may then do the "
-        "same work twice, so leave it off for payments."
+        "Retry POST and PATCH calls that have no idempotency key, even where the upstream may then "
+        "do the same work twice, so leave it off for payments."
     ),
     "retry_refused": (
-        "Retry such calls only where the upstream did no work: a rate-limit refusal, a 529, a "
-        "failure to connect."
+        "Retry POST and PATCH calls that have no idempotency key, but only where the upstream did "
+        "no work: a rate-limit refusal, a 529, a failure to connect."
     ),
     "rate_limits": (
         "Needed only where Relay should stay under what it would learn by itself. Too low wastes "

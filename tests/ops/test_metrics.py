@@ -1,0 +1,101 @@
+"""/metrics, and the meter behind it."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+
+import redis
+from prometheus_client.parser import text_string_to_metric_families
+
+from delivery.connections import async_redis
+from delivery.telemetry import readings
+from delivery.telemetry.meter import Meter, Reporter
+from tests.harness import Reply, wait_until
+
+
+def samples(relay, key=None):
+    response = relay.get("/metrics", key=key)
+    assert response.status_code == 200, response.text
+    return [s for family in text_string_to_metric_families(response.text) for s in family.samples]
+
+
+def sample(relay, name, **labels):
+    found = (s for s in samples(relay) if s.name == name and labels.items() <= s.labels.items())
+    return sum(s.value for s in found)
+
+
+def new_key(relay, **fields):
+    return relay.post("/api/v1/api-keys", json={"name": "test", **fields}).json()["key"]
+
+
+def test_attempts_calls_and_jobs_are_counted(relay, upstream, route, fail):
+    upstream.script(Reply(429), Reply(delay=0.06))
+    relay.get(f"/api/v1/relay/{route}")
+    fail(2)
+    wait_until(lambda: sample(relay, "relay_jobs_ended_total", route=route, outcome="failed") == 2)
+    wait_until(lambda: sample(relay, "relay_calls_total", route=route, outcome="delivered") == 1)
+    call = {"route": route, "kind": "call"}
+    assert sample(relay, "relay_attempts_total", **call, cause="rate_limited") == 1
+    assert sample(relay, "relay_attempts_total", route=route, kind="job", cause="rejected") == 2
+    assert sample(relay, "relay_events_total", route=route, event="throttled") == 1
+    assert sample(relay, "relay_jobs", route=route, status="failed") == 2
+    assert sample(relay, "relay_attempt_duration_seconds_count", **call) == 2
+    assert sample(relay, "relay_attempt_duration_seconds_bucket", **call, le="0.05") <= 1
+    assert sample(relay, "relay_attempt_duration_seconds_sum", **call) >= 0.05
+
+
+def test_a_key_sees_only_its_routes(relay, upstream, route):
+    relay.route(upstream.url)
+    seen = samples(relay, new_key(relay, scope="metrics", routes=[route]))
+    assert {s.labels["route"] for s in seen if "route" in s.labels} == {route}
+    assert relay.get("/metrics", key=new_key(relay, scope="send")).status_code == 403
+    assert relay.get("/metrics", headers={"X-API-Key": None}).status_code == 401
+
+
+def test_what_a_caller_sent_reaches_no_metric_log_or_redis(relay, upstream):
+    route = relay.route(f"{upstream.url}/hush-destination", max_attempts=2, base_backoff_ms=1)
+    upstream.script(Reply(429, {"X-RateLimit-Owner": "hush-credential"}, "hush-reply"))
+    headers = {"Authorization": "Bearer hush-credential"}
+    relay.put(f"/api/v1/relay/{route}/hush-path?hush-query", data="hush-body", headers=headers)
+    wait_until(lambda: sample(relay, "relay_calls_total", route=route, outcome="failed"))
+    with redis.Redis.from_url(relay.redis_url) as client:
+        read = {b"hash": client.hgetall, b"list": lambda key: client.lrange(key, 0, -1)}
+        kept = [
+            (key, read.get(client.type(key), client.dump)(key))
+            for key in client.scan_iter("telemetry:*")
+        ]
+    assert "x-ratelimit-owner" in str(kept)
+    assert "hush" not in str(kept) + relay.get("/metrics").text + relay.log()
+
+
+def test_the_alert_rules_and_the_manual_name_real_metrics(relay, route):
+    root, text = Path(__file__).parents[2], relay.get("/metrics").text
+    real = set(re.findall(r"^# TYPE (\w+)", text, re.M))
+    assert set(re.findall(r"\brelay_\w+", (root / "deploy/alerts.yml").read_text())) <= real
+    assert set(re.findall(r"\| `(relay_\w+)`", (root / "docs/operating.md").read_text())) == real
+
+
+def test_a_report_whose_answer_is_lost_counts_once(redis_url, monkeypatch):
+    meter, route_id = Meter(), 10**12
+
+    async def report():
+        async with async_redis() as client:
+            reporter, answer = Reporter(meter, client, "worker"), client.evalsha
+
+            async def lose_answer(*arguments):
+                await answer(*arguments)
+                raise redis.TimeoutError
+
+            meter.count(route_id, "jobs", "failed")
+            with monkeypatch.context() as patch:
+                patch.setattr(client, "evalsha", lose_answer)
+                await reporter.flush()
+            assert readings.totals([route_id]) == {route_id: {"jobs failed": 1}}
+            assert os.getpid() in [process.pid for process in readings.processes()]
+            meter.count(route_id, "jobs", "failed")
+            await reporter.flush(leaving=True)
+
+    asyncio.run(report())
+    assert readings.totals([route_id]) == {route_id: {"jobs failed": 2}}
+    assert not [process for process in readings.processes() if process.role == "worker"]
