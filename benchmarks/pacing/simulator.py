@@ -49,6 +49,7 @@ class Outcome:
     ideal_s: float
     actual_s: float = 0
     strays: int = 0
+    unfinished: int = 0
     arrivals: list[tuple[float, int]] = field(default_factory=list)  # time and status
     first_waits: list[float] = field(default_factory=list)
 
@@ -134,11 +135,7 @@ class Simulation:
             with suppress(TimeoutError):
                 async with asyncio.timeout(4 * self.outcome.ideal_s + 30):
                     await self.finished.wait()
-            self.outcome.actual_s = (
-                (clock() - self.start)
-                * self.scenario.jobs
-                / max(self.scenario.jobs - self.unfinished, 1)
-            )
+            self.outcome.actual_s, self.outcome.unfinished = clock() - self.start, self.unfinished
             for task in endless:
                 task.cancel()
         return self.outcome

@@ -131,7 +131,9 @@ class Account:
 
 def _reply_to(ticket: Ticket, verdict: Verdict) -> Reply:
     outcome = "contended" if verdict.about_one_object else _OUTCOMES[verdict.cause]
-    reply = Reply(outcome, ticket.booked_ms, ticket.serial, ticket.bytes_through, ticket.crowd, 1)
+    sent_at = ticket.booked_ms + ticket.late_ms
+    reply = Reply(outcome, sent_at, ticket.serial, ticket.bytes_through, ticket.crowd, 1)
+    reply.late = ticket.late_ms
     if outcome != "contended":
         reply.budgets = verdict.budgets[:MOST_BUDGETS]
         if outcome != "served" and (wait_s := verdict.wait_s or verdict.advised_wait_s):

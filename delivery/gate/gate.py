@@ -12,6 +12,7 @@ from delivery.gate.wire import Ask
 from delivery.verdicts.verdict import Verdict
 
 RENEW_EVERY_S = 2.0  # slots lapse after HOLD_MS in holders.lua
+MOST_BOOKINGS = 4
 
 
 class Gate:
@@ -61,10 +62,16 @@ class Gate:
     async def await_turn(self, ticket: Ticket) -> bool:
         """Sleeps until the ticket's send time. If it may no longer go, releases it: False."""
         try:
-            wait_s = ticket.send_at - self._link.now()
-            is_open = wait_s <= 0 or await self._is_open_after(wait_s, ticket)
-            if is_open and ticket.stage is Stage.BOOKED and self._link.now() <= ticket.stale_at:
-                ticket.stage = Stage.SENT
+            for _ in range(MOST_BOOKINGS):
+                wait_s = ticket.send_at - self._link.now()
+                is_open = wait_s <= 0 or await self._is_open_after(wait_s, ticket)
+                if not is_open or ticket.stage is not Stage.BOOKED:
+                    break
+                if (now := self._link.now()) <= ticket.stale_at:
+                    ticket.stage, ticket.late_ms = Stage.SENT, (now - ticket.send_at) * 1000
+                    break
+                if ticket.is_call or not await self._book_again(ticket):
+                    break
         finally:
             if ticket.stage is Stage.BOOKED:
                 self.release(ticket)
@@ -106,6 +113,17 @@ class Gate:
     def _nudge_calls(self, lane: Lane) -> None:
         if queue := self._queues.get(lane.id):
             queue.ask()
+
+    async def _book_again(self, ticket: Ticket) -> bool:
+        """A slow database can make every job miss its time, so a claimed job gets a new one."""
+        self.release(ticket)
+        try:
+            _, fresh = await self._consult(ticket.lane, Ask(1, ticket.size, again=True))
+        except GateUnavailable:
+            return False
+        for field in ticket.__struct_fields__ if fresh else ():
+            setattr(ticket, field, getattr(fresh[0], field))
+        return bool(fresh)
 
     async def _is_open_after(self, wait_s: float, ticket: Ticket) -> bool:
         await asyncio.sleep(wait_s)

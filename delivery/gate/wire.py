@@ -45,6 +45,7 @@ class Ask(Struct, omit_defaults=True, gc=False):
     count: int
     size: int
     for_calls: bool = False
+    again: bool = False  # for a job that missed its send time
 
 
 class Reply(Struct, omit_defaults=True, gc=False):
@@ -56,6 +57,7 @@ class Reply(Struct, omit_defaults=True, gc=False):
     bytes_through: int
     crowd: int
     count: int
+    late: float = 0  # how long after its booked time it left
     wait: float | None = None
     budgets: tuple[Budget, ...] = ()
 

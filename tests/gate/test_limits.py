@@ -74,6 +74,17 @@ async def test_a_lone_job_gets_its_turn_beside_another_lanes_backlog(bench):
     backlog.cancel()
 
 
+@in_virtual_time
+async def test_a_job_that_is_always_claimed_too_late_still_goes(bench):
+    (ticket,) = (await bench.gate.ask_jobs(lane(RateLimit(1, 1000)), 1, 0)).tickets
+    await asyncio.sleep(0.1)
+    assert await bench.gate.await_turn(ticket)
+    await until(1.05)
+    await bench.answer([ticket])
+    assert bench.state(ticket.lane).in_flight == 0
+    assert await offsets_ms(bench.gate, ticket.lane, 1) == []
+
+
 @pytest.mark.parametrize("seed", range(4))
 @in_virtual_time
 async def test_no_window_holds_more_than_its_limit(bench, seed):

@@ -82,6 +82,7 @@ async def test_jobs_ramp_up_with_jitter_and_again_after_an_idle_spell(bench):
                 round_trips + 1,
             )
         assert round_trips <= 8
+        await asyncio.sleep(0.2)
         await bench.answer(tickets)
         await asyncio.sleep(20)
 

@@ -4,6 +4,7 @@ local admit
 do
   local RULES = { holders, limits, budgets, learning, breaker, ramp, pause }
   local HORIZON_BESIDE_CALLS = 45
+  local HORIZON_WHEN_LATE = 250
   local SHARE_AFTER_A_TURN = 0.65
 
   -- A call waits for the sends that are already booked, so jobs book less far ahead beside calls.
@@ -37,6 +38,8 @@ do
     end
     if ask.for_calls then
       lane.called_at = now
+    elseif ask.again then
+      plan.horizon = HORIZON_WHEN_LATE
     else
       shorten_horizon(plan)
     end

@@ -69,6 +69,9 @@ do
     local budget = budget_for(lane, announced, limit)
     budget.limit = max(limit or max(budget.limit or 0, reading.remaining + 1), reading.remaining or 0, 1)
     budget.heard_at, budget.is_advisory = now, announced.advisory or nil
+    if budget.log then
+      history.postpone(budget.log, reply)
+    end
     kind_of(budget).read(budget, lane, reading, load)
     store.keep_until(lane, min(budget.reset_at or budget.full_at, now + 2 * DAY))
     if not reading.remaining then

@@ -110,6 +110,7 @@ do -- So many requests within any window. When they are spent, one more tests th
   end
 
   function shape.served(guess, _, reply)
+    history.postpone(guess.log, reply)
     return reply.serial ~= guess.test_serial
   end
 

@@ -21,6 +21,17 @@ do
     end
   end
 
+  -- A request left later than it was booked for, and so did those that were booked with it.
+  function history.postpone(log, reply)
+    local booked_at = reply.sent_at - (reply.late or 0)
+    for place = #log.slices - 1, 1, -2 do
+      if log.slices[place] < booked_at - 0.01 then
+        break
+      end
+      log.slices[place] = max(log.slices[place], reply.sent_at)
+    end
+  end
+
   function history.take_back(log, amount)
     for place = #log.slices, 2, -2 do
       local taken = min(log.slices[place], amount)

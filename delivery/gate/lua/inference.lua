@@ -27,7 +27,7 @@ do
   end
 
   local function was_burst(cycle)
-    return active(cycle) < max(800, length(cycle) / 4)
+    return active(cycle) < max(800, length(cycle) / 3)
   end
 
   -- The fewer requests a rate was measured on, the more boldly it is corrected.

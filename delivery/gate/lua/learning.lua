@@ -44,21 +44,35 @@ do
     return start + ceil((earliest - start) / SECOND) * SECOND
   end
 
-  local function block(lane, state, reply)
-    state.block = { first_refused = reply.sent_at, crowd = state.least_crowd, serial = lane.sent }
-    state.block.last_refused, state.block.probe_at = reply.sent_at, reply.wait and now or nil
-    state.block.was_named, state.block.refusal_took = reply.wait and true, now - reply.sent_at
-    state.block.probe_at = state.block.probe_at or next_probe(lane, state)
+  -- Of several waits rounded up to whole seconds, the one that ends first is nearest the truth.
+  local function extend_block(lane, state, reply)
+    local block = state.block
+    local is_news = not block.probe_at or reply.serial > block.serial
+    block.last_refused = max(block.last_refused or 0, reply.sent_at)
+    if is_news then
+      block.probe_at, block.was_named = reply.wait and now or next_probe(lane, state), reply.wait and true
+      block.ends_at = reply.wait and huge or block.probe_at
+    end
+    if reply.wait and block.was_named then
+      block.ends_at = min(block.ends_at, reply.sent_at + min(reply.wait, DAY))
+    end
+  end
+
+  local function begin_block(lane, state, reply)
+    state.block = {
+      first_refused = reply.sent_at,
+      refusal_took = now - reply.sent_at,
+      crowd = state.least_crowd,
+      serial = lane.sent,
+    }
     lane.halted_at = now
+    extend_block(lane, state, reply)
   end
 
   local function hear_refusal(lane, state, reply)
     local shape = state.guess and guesses[state.guess.shape]
     if state.block then
-      state.block.last_refused = max(state.block.last_refused, reply.sent_at)
-      if reply.serial > state.block.serial then
-        state.block.probe_at = reply.wait and now or next_probe(lane, state)
-      end
+      extend_block(lane, state, reply)
     elseif reply.sent_at < (state.resumed_at or 0) then
       return
     elseif not (shape and shape.expects_refusal and shape.expects_refusal(state.guess, reply)) then
@@ -67,7 +81,7 @@ do
       state.score = state.score + (reply.wait and temper ~= ALONE and NAMED_WEIGHT or 1)
       state.refused = (state.refused or 0) + 1
       if state.score >= temper.blocks_at then
-        block(lane, state, reply)
+        begin_block(lane, state, reply)
       end
     end
   end
@@ -88,7 +102,7 @@ do
 
   local function resume(lane, state, time)
     local cycle = state.block
-    cycle.served, cycle.began, cycle.resumed = state.served, state.began, time
+    cycle.served, cycle.began, cycle.resumed = state.served, state.began, min(time, cycle.ends_at)
     local guess = state.guess
     if cycle.served > 0 or guess and guess.shape == 'window' then
       guess = infer(state, cycle)

@@ -30,7 +30,9 @@ do
     local state = lane.ramp
     local elapsed = max(now - state.at, 0)
     if is_in_use(state) and elapsed < 10 * SECOND then
-      state.allowance = min(state.allowance * 2 ^ (elapsed / DOUBLES_IN), 2 * state.used + 1)
+      local slowness = timing.slowness(lane)
+      local grown = state.allowance * 2 ^ (slowness * elapsed / DOUBLES_IN)
+      state.allowance = min(grown, 2 * state.used + 1)
     elseif elapsed > 0 then
       local least = min(FIRST_ALLOWANCE, state.allowance * 2 ^ min(elapsed / DOUBLES_IN, 8))
       state.allowance = max(state.allowance / 2 ^ min(elapsed / HALVES_IN, 64), least)

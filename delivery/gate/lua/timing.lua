@@ -6,7 +6,14 @@ do
     local taken = clamp(now - reply.sent_at, 0, MINUTE)
     local usual = lane.round_trip or taken
     lane.round_trip = usual + (taken - usual) / 8
+    lane.answered_at = now
     lane.unevenness = 0.9 * (lane.unevenness or 10) + 0.1 * math.abs(taken - usual)
+  end
+
+  -- From 0 for an upstream that answers at once, to 1 for one that is slow or has gone silent.
+  function timing.slowness(lane)
+    local silence = now - (lane.answered_at or -huge)
+    return silence > 400 and 1 or min(lane.round_trip / 200, 1)
   end
 
   -- How soon to ask again when another process's reply may change the answer.

@@ -1,0 +1,51 @@
+"""The upstreams of the real-time benchmark: about half a minute of quota each."""
+
+from dataclasses import dataclass, replace
+
+from benchmarks.pacing.limiters import Limiter
+from benchmarks.pacing.scenarios import backlogs
+from benchmarks.pacing.simulator import Scenario
+
+RATE, WINDOW_S, BURST, JOBS, LATENCY_S = 40, 5, 40, 1100, 0.03
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    scenario: Scenario  # for express and nginx, a model of them that gives the ideal time
+    server: str = "own"
+    counted_share: float = 1  # of the jobs; the time is taken when these are delivered
+
+
+_KINDS = backlogs(RATE, WINDOW_S, BURST, jobs=JOBS, latency_s=LATENCY_S)
+_UNLIMITED = Scenario(Limiter(), latency_s=LATENCY_S)
+
+
+def _own(title):
+    return Case(title, _KINDS[title])
+
+
+CASES = {
+    "express-ietf": Case(
+        "announced: fixed window (express-rate-limit)", _KINDS["announced: fixed window"], "express"
+    ),
+    "express-epoch": Case(
+        "announced: epoch resets (express-rate-limit)", _KINDS["announced: epoch resets"], "express"
+    ),
+    "announced-sliding": _own("announced: sliding window"),
+    "announced-bucket": _own("announced: bucket"),
+    "announced-two": _own("announced: two policies"),
+    "named-fixed": _own("Retry-After: fixed window"),
+    "named-sliding": _own("Retry-After: sliding window"),
+    "named-bucket": _own("Retry-After: bucket"),
+    "nginx": Case("bare 429: bucket (nginx limit_req)", _KINDS["bare 429: bucket"], "nginx"),
+    "bare-fixed": _own("bare 429: fixed window"),
+    "bare-sliding": _own("bare 429: sliding window"),
+    # The last strays' own backoff says nothing of the rate.
+    "strays": Case(
+        "no limit, 1% strays",
+        replace(_UNLIMITED, jobs=4000, latency_s=0.4, stray_share=0.01),
+        counted_share=0.98,
+    ),
+}
+SERVED = {name: case.scenario for name, case in CASES.items()} | {"no-limit": _UNLIMITED}
