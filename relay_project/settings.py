@@ -164,8 +164,9 @@ LOGGING = {
         "delivery": {"level": "INFO"},
         "routes_app": {"level": "INFO"},
         "django": {"handlers": [], "level": "WARNING"},
-        # Its warnings quote the path of every 4xx, and a path may be a webhook's secret.
+        # Their warnings quote the path of every 4xx, and a path may be a webhook's secret.
         "django.request": {"level": "ERROR"},
+        "django.security.csrf": {"level": "ERROR"},
         # It warns several times a second through an outage that Relay reports itself.
         "psycopg.pool": {"level": "ERROR"},
     },

@@ -109,7 +109,7 @@ def _reseal(model: type[models.Model], column: str) -> int:
         "row": sql.SQL(", ").join([sql.Placeholder()] * len(pk)),
     }
     sizes = {"prefix_bytes": keyring.PREFIX_BYTES, "rows": _ROWS_A_STEP, "bytes": _BYTES_A_STEP}
-    count, last = 0, list[object]()
+    count, last = 0, list[Any]()
     while True:
         after = sql.SQL("({pk}) > ({row})" if last else "true").format(**names)
         with connection.cursor() as cursor:

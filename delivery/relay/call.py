@@ -171,7 +171,7 @@ def _names_a_wait(reply: Reply | None) -> bool:
 def _problem_for(attempt: Attempt) -> Problem:
     reason = attempt.verdict.reason
     if attempt.timed_out:
-        cure = "Raise the route's timeout_ms if the upstream needs longer."
+        cure = "If the upstream needs longer, raise timeout_ms and the call's deadline."
         return Problem(504, "upstream_timeout", f"{reason} {cure}")
     if attempt.verdict.cause is Cause.FORBIDDEN_ADDRESS:
         return Problem(502, "forbidden_address", reason)

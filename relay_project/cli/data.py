@@ -35,6 +35,7 @@ def check() -> None:
 @click.command()
 def rotate_secret() -> None:
     """Re-encrypt what is stored under a new secret, while Relay serves."""
+    from relay_project import config
     from relay_project.launcher import database
 
     database.load_django()
@@ -44,6 +45,10 @@ def rotate_secret() -> None:
 
     with database.explained_secrets():
         click.echo(f"Re-encrypted {rotation.rotate_secret():,} values.")
+    if len(config.SECRETS) == 1:
+        click.echo("RELAY_SECRET is as it was. To replace it too, set it to new,old and run again.")
+    elif config.SECRETS:
+        click.echo("Only the first secret in RELAY_SECRET is needed now: drop the others.")
 
 
 @click.command()

@@ -104,6 +104,16 @@ def test_simultaneous_duplicates_on_two_processes_are_sent_once(relay, upstream,
             assert len(upstream.requests) == round
 
 
+def test_a_slow_call_keeps_renewing_its_hold_on_the_key(relay, upstream, route):
+    upstream.script(Reply.hang())
+    with Caller(relay) as caller, psycopg.connect(relay.database_url, autocommit=True) as database:
+        caller.ask("POST", route, "Idempotency-Key: k", body=b"")
+        upstream.wait_for(1)
+        query = f"SELECT expires_at FROM routes_app_idempotencykey WHERE {OF_ROUTE}"
+        at_first = database.execute(query, [route]).fetchone()
+        wait_until(lambda: database.execute(query, [route]).fetchone() > at_first)
+
+
 @pytest.mark.parametrize("answer", [Reply(204), Reply(), Reply(body="paid")])
 def test_a_reply_is_stored_before_its_last_byte_is_sent(relay, upstream, route, answer):
     answer.delay = threading.Event()

@@ -2,10 +2,12 @@
 
 import gzip
 import http.client
+import random
 import socket
 import struct
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -179,6 +181,31 @@ def test_a_hang_up_mid_stream_reaches_the_upstream(upstream, caller, route):
     caller.ask("GET", route).reply().read(1)
     caller.hang_up()
     wait_until(lambda: upstream.requests[0].closed_at, 10)
+
+
+def test_amid_hang_ups_and_failures_each_caller_gets_its_own_reply(relay, upstream):
+    chance = random.Random(1)
+
+    def answer(request):
+        own = request.body
+        echoes = [Reply(body=own), Reply(chunks=[own[:2], 0.002, own[2:]]), Reply(body=own)]
+        failures = [Reply(503, body="busy"), Reply.drop(), Reply(502, chunks=[0.002, b"down"])]
+        return chance.choice(echoes * 3 + failures)
+
+    def converse(number):
+        own = b"caller %d" % number
+        with Caller(relay) as caller:
+            caller.ask("PUT", route, body=own)
+            if number % 3:
+                assert caller.reply().read() == own
+            else:
+                time.sleep(number % 7 / 1000)
+
+    upstream.handler = answer
+    patient = {"max_attempts": 50, "base_backoff_ms": 1, "max_backoff_ms": 1}
+    route = relay.route(upstream.url, max_concurrency=4, **patient)  # leaked slots would stall it
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(converse, range(400)))
 
 
 def test_a_huge_reply_streams_in_constant_memory_at_the_callers_pace(
