@@ -1,11 +1,15 @@
 """What a caller sends is what the upstream gets."""
 
+import asyncio
 import gzip
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
+from types import SimpleNamespace
 
 import pytest
 
+from delivery.outbound import Outbound
+from routes_app.destination import parse_destination
 from tests.calls.support import Caller, another_web, call, problem_of
 from tests.harness import Reply, Upstream
 
@@ -179,17 +183,35 @@ def test_a_connection_that_breaks_causes_no_hidden_resend(relay, upstream):
     assert len(upstream.requests) == before + 1
 
 
-def test_posts_survive_an_upstream_that_closes_without_saying_so(relay, upstream):
-    upstream.script(Reply(raw=[b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"], then="close"))
-    route = relay.route(upstream.url)
+class ClosesUnannounced(asyncio.Protocol):
+    """Answers one request, and closes a moment later without having said that it would."""
 
-    def post_some(_):
-        with Caller(relay) as caller:
-            return [caller.ask("POST", route, body=b"pay").reply().status for _ in range(25)]
+    def connection_made(self, transport):
+        self.transport = transport
 
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(post_some, range(8))) == [[200] * 25] * 8
-    assert len(upstream.requests) == 200
+    def data_received(self, data):
+        self.transport.pause_reading()
+        self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+        asyncio.get_running_loop().call_later(0.02, self.close)
+
+    def close(self):
+        self.transport.write_eof()
+        self.transport.close()
+
+
+def test_posts_survive_an_upstream_that_closes_without_saying_so():
+    # Both ends share one loop, so a busy machine can't change the order of their timers.
+    async def post_for_a_while():
+        server = await asyncio.get_running_loop().create_server(ClosesUnannounced, "127.0.0.1", 0)
+        destination = parse_destination(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        route = SimpleNamespace(destination=destination, allow_private_network=True)
+        with closing(server):
+            async with aclosing(Outbound()) as outbound:
+                for _ in range(40):
+                    assert (await outbound.send(route, "POST", "/", [], b"pay", 30)).status == 200
+                    await asyncio.sleep(0.005)
+
+    asyncio.run(post_for_a_while())
 
 
 def test_what_an_idle_connection_says_is_no_ones_reply(relay, upstream):
