@@ -66,6 +66,8 @@ def others(slots, latency_s):
         ),
         "no limit": replace(unlimited, jobs=unlimited.jobs // 4),
         "no limit, 1% strays": replace(unlimited, jobs=unlimited.jobs // 4, stray_share=0.01),
+        "no limit, 5% strays": replace(unlimited, jobs=unlimited.jobs // 4, stray_share=0.05),
+        "no limit, 30% strays": replace(unlimited, jobs=unlimited.jobs // 4, stray_share=0.3),
     }
 
 

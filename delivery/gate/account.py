@@ -5,11 +5,13 @@ from collections.abc import Callable
 
 from delivery.gate.terms import Lane, Stage, Ticket
 from delivery.gate.wire import Answer, Ask, Note, Offer, Outcome, Reply, Unused
-from delivery.verdicts.verdict import Cause, Verdict
+from delivery.verdicts.verdict import Budget, Cause, Verdict
 
 MOST_BUDGETS = 8
+AMPLE = 1000
 
-_OUTCOMES: dict[Cause, Outcome] = dict.fromkeys(Cause, "failed") | {
+# Any other cause is "failed".
+_OUTCOMES: dict[Cause, Outcome] = {
     Cause.ACCEPTED: "served",
     Cause.REJECTED: "served",
     Cause.RATE_LIMITED: "refused",
@@ -103,8 +105,8 @@ class Account:
         reply = _reply_to(ticket, verdict)
         if self.replies and _is_plain(reply) and _is_plain(self.replies[-1]):
             earlier = self.replies.pop()
-            count = earlier.count + 1
-            reply = reply if reply.serial > earlier.serial else earlier
+            count = earlier.count + reply.count
+            reply = max(earlier, reply, key=_recency)
             reply.count = count
         self.replies.append(reply)
 
@@ -130,7 +132,7 @@ class Account:
 
 
 def _reply_to(ticket: Ticket, verdict: Verdict) -> Reply:
-    outcome = "contended" if verdict.about_one_object else _OUTCOMES[verdict.cause]
+    outcome = "contended" if verdict.about_one_object else _OUTCOMES.get(verdict.cause, "failed")
     sent_at = ticket.booked_ms + ticket.late_ms
     reply = Reply(outcome, sent_at, ticket.serial, ticket.bytes_through, ticket.crowd, 1)
     reply.late = ticket.late_ms
@@ -141,5 +143,15 @@ def _reply_to(ticket: Ticket, verdict: Verdict) -> Reply:
     return reply
 
 
+def _recency(reply: Reply) -> tuple[float, int]:
+    """What a budget has left shows best which request the upstream saw last."""
+    return -(reply.budgets[0].remaining or 0) if reply.budgets else -math.inf, reply.serial
+
+
 def _is_plain(reply: Reply) -> bool:
-    return reply.outcome == "served" and not reply.budgets
+    """A success that is far from every limit may be summed with others."""
+    return reply.outcome == "served" and (not reply.budgets or all(map(_is_ample, reply.budgets)))
+
+
+def _is_ample(budget: Budget) -> bool:
+    return (budget.remaining or 0) > max((budget.limit or 0) / 2, AMPLE)

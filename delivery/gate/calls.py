@@ -14,7 +14,7 @@ from delivery.gate.wire import Ask, Offer
 
 MOST_ASKED = 1000
 LONGEST_NAP_S = 1.0  # an operator or another process may open the lane early
-NEWS_S = 0.25  # a known wait this long is worth checking against every deadline again
+NEWS_S = 0.25  # a wait that has grown by this much is checked against every deadline again
 
 
 class Waiter(Struct, eq=False):
@@ -33,7 +33,7 @@ class CallQueue:
         self._ask: Ask | None = None  # the one on its way
         self._nap: asyncio.TimerHandle | None = None
         self._refusal: Offer | None = None  # the last offer, if it fell short
-        self._opens_at = 0.0
+        self._opens_at = self._reviewed_for = 0.0
 
     def join(self, waiter: Waiter, *, at_front: bool) -> None:
         if shut := self._hopeless(waiter, 0 if at_front else len(self._waiters)):
@@ -116,7 +116,8 @@ class CallQueue:
         offer, before = result.offer, self._refusal
         self._refusal = offer
         self._opens_at = result.answered_at + offer.known_wait / 1000
-        if not before or before.reason != offer.reason or offer.known_wait > NEWS_S * 1000:
+        is_later = offer.known_wait and self._opens_at > self._reviewed_for + NEWS_S
+        if not before or before.reason != offer.reason or is_later:
             self._review()
         nap_s = LONGEST_NAP_S if offer.ask_again is None else offer.ask_again / 1000
         self._nap = asyncio.get_running_loop().call_later(min(nap_s, LONGEST_NAP_S), self.ask)
@@ -125,7 +126,7 @@ class CallQueue:
 
     def _review(self) -> None:
         """Turns away those who cannot leave in time, and starts the others' deadline timers."""
-        ahead = 0
+        ahead, self._reviewed_for = 0, self._opens_at
         for waiter, timer in list(self._waiters.items()):
             if shut := self._hopeless(waiter, ahead):
                 self._turn_away(waiter, shut)

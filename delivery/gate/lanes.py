@@ -46,9 +46,9 @@ def describe_lanes(
 def active_lane_ids(
     redis: Redis, route_id: int, limit: int, *, now_s: float | None = None
 ) -> list[int]:
-    """The route's lanes that have state in Redis, latest first."""
+    """The route's lanes that were used within the last hour, latest first."""
     now_s = now_s or time.time()
-    # A member's score is the time at which its state expires.
+    # A member's score is the time at which it drops off the list.
     ids = redis.zrevrangebyscore(f"gate:lanes:{route_id}", "+inf", now_s * 1000, 0, limit)
     return [int(lane_id) for lane_id in cast(list[bytes], ids)]
 

@@ -5,7 +5,7 @@ import logging
 import random
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import islice
 
 from redis.asyncio import Redis
@@ -111,10 +111,8 @@ class Link:
         arguments = wire.script_arguments(
             "exchange", notes, now, self._process, random.getrandbits(31)
         )
-        run = self._redis.execute_command
-        packed: bytes
+        run: Callable[..., Awaitable[bytes]] = self._redis.execute_command
         try:
-            packed = await run("EVALSHA", wire.SCRIPT_SHA, 0, *arguments)
+            return await run("EVALSHA", wire.SCRIPT_SHA, 0, *arguments)
         except NoScriptError:
-            packed = await run("EVAL", wire.SCRIPT, 0, *arguments)
-        return packed
+            return await run("EVAL", wire.SCRIPT, 0, *arguments)

@@ -49,7 +49,7 @@ class Ask(Struct, omit_defaults=True, gc=False):
 
 
 class Reply(Struct, omit_defaults=True, gc=False):
-    """One verdict, or a run of plain successes under the latest one's ticket."""
+    """One verdict, or a run of plain successes under the ticket of the latest."""
 
     outcome: Outcome
     sent_at: float

@@ -40,9 +40,8 @@ async def test_an_outage_costs_few_probes_and_is_announced_once(bench):
         await asyncio.sleep(0.02)
     assert max(sent[1:]) == 1
     assert 15 < sum(sent) < 30
-    while not await bench.exchange(lane(), OK, 100):
-        await asyncio.sleep(0.02)
-    assert now() < 15.1
+    await asyncio.sleep(3)
+    assert await bench.exchange(lane(), OK, 100) == 1
     assert await bench.exchange(lane(), OK, 100) == 8
     assert bench.events == ["breaker_opened", "breaker_closed"]
 

@@ -8,12 +8,14 @@ do -- An even rate, raised in steps. Each step that lasts makes the next one twi
   local shape = guesses.rate
   local SLOWEST = 1 / (15 * MINUTE)
   local GENTLEST, BOLDEST = 0.01, 1
+  local NEAR = 0.95
   local OUTGROWN = 16 -- times the rate learned: the limit is gone
 
   -- `guess` has a `rate` in requests a millisecond, its first `gain`, and a `span` that each step
-  -- must last. Close to a `ceiling` that was met before, steps are small and last for `caution`.
+  -- must last. Steps close in on a `ceiling` that was met before, and rest below it for `caution`.
   function shape.new(guess)
     guess.shape, guess.rate = 'rate', max(guess.rate, SLOWEST)
+    guess.first_caution = guess.caution
     guess.first_rate, guess.step_began, guess.step_served = guess.rate, now, 0
     return guess
   end
@@ -28,16 +30,23 @@ do -- An even rate, raised in steps. Each step that lasts makes the next one twi
     plan:pace({ bucket = guess, interval = 1 / guess.rate, credit = credit, reason = GUESSED })
   end
 
+  local function is_near_ceiling(guess)
+    return guess.ceiling and guess.rate > NEAR * guess.ceiling
+  end
+
   local function step_up(guess)
-    local gap = (guess.ceiling or 0) / guess.rate - 1
-    local gain = gap > 0 and clamp(gap / 3, GENTLEST, guess.gain) or guess.gain
+    local gain = guess.gain
+    if is_near_ceiling(guess) then
+      guess.caution = 0
+    elseif guess.ceiling then
+      gain = clamp((guess.ceiling / guess.rate - 1) / 3, GENTLEST, gain)
+    end
     guess.lasted_at_rate, guess.last_step = guess.rate, now - guess.step_began
     guess.rate, guess.gain = guess.rate * (1 + gain), min(2 * gain, BOLDEST)
   end
 
   local function step_length(guess)
-    local share = guess.ceiling and guess.rate / guess.ceiling or 0
-    return share > 0.93 and share < 1.02 and max(guess.caution, guess.span) or guess.span
+    return max(is_near_ceiling(guess) and guess.caution or 0, guess.span)
   end
 
   function shape.served(guess, _, reply)

@@ -4,7 +4,7 @@
 local infer
 do
   local SAFETY = 0.98
-  local FIRST_CAUTION, MOST_CAUTION = 3 * SECOND, 20 * SECOND
+  local FIRST_CAUTION, MOST_CAUTION = 8 * SECOND, MINUTE
   local BRIEF_BLOCK = 400
   local LONG_BLOCK = 1200 -- more than the one second to which any wait may be rounded up
 
@@ -45,7 +45,7 @@ do
     local guess = { rate = SAFETY * rate, gain = gain_for(cycle), span = SECOND }
     if blocked(cycle) > LONG_BLOCK then
       guess.span = min(window_of(cycle), 5 * blocked(cycle), MINUTE)
-      guess.ceiling, guess.caution = not was_burst(cycle) and rate or nil, 2 * guess.span
+      guess.ceiling, guess.caution = not was_burst(cycle) and rate or nil, 3 * guess.span
     elseif not was_burst(cycle) then
       guess.gain = max(guess.gain, 0.05)
     end
@@ -127,7 +127,7 @@ do
     end
     local rate, ceiling = bracket(learning, cycle, guess)
     local is_confirmed = guess.caution and math.abs(rate / guess.first_rate - 1) < 0.05
-    local caution = max(is_confirmed and 2 * guess.caution or 0, 5 * blocked(cycle), FIRST_CAUTION)
+    local caution = max(is_confirmed and 2 * guess.first_caution or 0, 12 * blocked(cycle), FIRST_CAUTION)
     return guesses.rate.new({
       rate = rate,
       gain = clamp((ceiling / rate - 1) / 3, 0.01, 1),

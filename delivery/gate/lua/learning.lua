@@ -6,6 +6,7 @@ do
   local REASON = 'refusals, which single requests are testing'
   local FIRST_PROBE = 250
   local LONGEST_STRETCH = 2 * MINUTE -- then its older half is dropped
+  local NOISY_FOR = 5 * MINUTE
   local BACKLOG = 16
   local MEMORY = HOUR
   local STRETCH_ENDS_AFTER = 2 * SECOND -- of quiet, on a lane with no guess
@@ -107,15 +108,17 @@ do
     if cycle.served > 0 or guess and guess.shape == 'window' then
       guess = infer(state, cycle)
     end
+    state.noisy_until = nil
     if is_noise(state, guess, cycle) then
-      state.noise, state.noisy_until = 0.2 + 3 * state.cuts.refused / state.cuts.served, now + MINUTE
+      state.noise = min(0.2 + 3 * state.cuts.refused / state.cuts.served, 2)
+      state.noisy_until = now + NOISY_FOR
       guess, cycle, state.cuts = nil, nil, nil
     end
-    state.guess, state.last_cycle = guess, cycle
+    state.guess, state.last_cycle = guess, (guess or cycle and cycle.served > 0) and cycle or nil
     begin_stretch(state, time)
     state.block, state.score, state.refused, state.resumed_at = nil, 0, 0, time
     if not (state.guess and state.guess.rate) then
-      ramp.restart_with_calls(lane, now, not state.guess and 2 or nil)
+      ramp.restart_with_calls(lane, now, state.last_cycle and not state.guess and 2 or nil)
     end
   end
 
@@ -156,6 +159,11 @@ do
     end
   end
 
+  -- Refusals with no success beside them show no rate. They hold a backlog, but not calls.
+  local function knows_nothing(state)
+    return state.served == 0 and not state.last_cycle
+  end
+
   function learning.restrict(plan)
     local state = plan.lane.learning
     if state and state.block and (plan.lane.round_trip or 0) > 5 * state.block.refusal_took then
@@ -164,6 +172,8 @@ do
     end
     if state and now - (state.resumed_at or now) > MEMORY and not state.block then
       plan.lane.learning = nil
+    elseif state and state.block and plan.ask.for_calls and knows_nothing(state) then
+      return
     elseif state and state.block then
       plan:probe(state.block.probe_at, REASON)
     elseif state and state.guess then
@@ -206,6 +216,10 @@ do
     elseif guess and guess.full_at then
       guess.full_at = guess.full_at - unused.count / guess.rate
     end
+  end
+
+  function learning.is_noisy(lane)
+    return lane.learning and now < (lane.learning.noisy_until or 0)
   end
 
   function learning.rate(lane)

@@ -17,7 +17,7 @@ local function hear_replies(lane, load, note)
     if reply.outcome == 'served' then
       timing.hear(lane, reply)
     end
-    ramp.hear(lane, reply)
+    ramp.hear(lane, reply, learning.is_noisy(lane))
     pause.hear(lane, reply, note)
     breaker.hear(lane, reply)
     learning.hear(lane, reply, budgets.hear(lane, reply, load))

@@ -40,12 +40,12 @@ do
     state.at = max(state.at, now)
   end
 
-  function ramp.hear(lane, reply)
+  function ramp.hear(lane, reply, is_noisy)
     local state = lane.ramp
     if reply.outcome == 'served' and reply.serial > state.serial and is_in_use(state) then
       local step = reply.budgets and PER_SUCCESS_WITH_BUDGET or PER_SUCCESS
       state.allowance = state.allowance + step * reply.count
-    elseif reply.outcome == 'refused' and state.allowance > FIRST_ALLOWANCE then
+    elseif reply.outcome == 'refused' and not is_noisy and state.allowance > FIRST_ALLOWANCE then
       state.allowance = state.allowance - 1 -- no other request takes a refused one's place
     end
   end

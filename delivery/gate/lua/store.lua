@@ -4,7 +4,7 @@ local store = {}
 do
   local IDLE_LIFE = HOUR
   local RELIST_EVERY = 10 * SECOND
-  local routes = {}
+  local routes, tidied = {}, {}
 
   local function load(key)
     local packed = redis.call('GET', key)
@@ -23,10 +23,11 @@ do
     local key = 'gate:lanes:' .. note.route
     lane.listed_at = now
     redis.call('ZADD', key, now + IDLE_LIFE, note.lane)
-    if math.random() < 0.1 then
-      redis.call('ZREMRANGEBYSCORE', key, '-inf', now - DAY)
+    if not tidied[key] then
+      tidied[key] = true
+      redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+      redis.call('PEXPIRE', key, IDLE_LIFE)
     end
-    redis.call('PEXPIRE', key, DAY + IDLE_LIFE)
   end
 
   -- State that matters until `time` outlives the usual idle spell.

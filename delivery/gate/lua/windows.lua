@@ -8,6 +8,7 @@
 local windows = {}
 do
   local LEFT_FOR_OTHERS = 0.02
+  local SHARED_FOR = 5 -- windows
   local SOON = 150 -- our own account is worth this much more waiting, since it needs no probe
 
   local function reach(budget, lane)
@@ -41,14 +42,18 @@ do
 
   local function watch_for_others(budget, lane, reading)
     local used, since = budget.limit - reading.remaining, reading.sent_at - reach(budget, lane)
-    if since > remembered_from(budget, lane) and used > history.spent_since(budget.log, since) then
-      budget.shared_until = now + budget.span
+    local is_known = since > remembered_from(budget, lane)
+    local is_more_than_ours = is_known and used > history.spent_since(budget.log, since)
+    -- A lone probe may well be refused; one of a crowd was counted on.
+    if is_more_than_ours or reading.was_refused and reading.remaining < 1 and reading.crowd > 1 then
+      budget.shared_until = now + SHARED_FOR * budget.span
     end
   end
 
   local function take_fresh(budget, reading, earliest, latest)
     local last = budget.reading
-    local is_same_window = last and reading.remaining < last.remaining and now < budget.earliest
+    local is_same_window = budget.level and now < budget.earliest
+      and reading.remaining <= budget.level + reading.crowd
     if last and reading.was_refused and reading.reset_at and reading.sent_at > reading.reset_at then
       budget.clock_differs = true
     end
@@ -56,7 +61,8 @@ do
       budget.slides = reading.remaining < budget.limit / 2 and budget.span <= HOUR or nil
     end
     budget.reset_at = is_same_window and clamp(budget.reset_at, earliest, latest) or latest
-    budget.earliest, budget.level, budget.seen_at = earliest, reading.remaining, now
+    budget.level = is_same_window and min(budget.level, reading.remaining) or reading.remaining
+    budget.earliest, budget.seen_at = earliest, now
   end
 
   -- Replies come out of order: an overtaken one may lower the count but never raise it.
