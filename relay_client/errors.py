@@ -14,7 +14,7 @@ class RelayError(requests.HTTPError):
         self.status = response.status_code
         self.code = response.headers.get("X-Relay-Error")
         foreign = f"The server answered {self.status}, and not as Relay does. Check its URL."
-        problem = response.json() if self.code else {"detail": foreign}
+        problem: Any = response.json() if self.code else {"detail": foreign}
         self.detail: str = problem["detail"]
         self.errors: dict[str, Any] = problem.get("errors", {})
         super().__init__(self.detail, response=response)

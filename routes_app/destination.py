@@ -19,7 +19,7 @@ _SECRETS = re.compile(
         [^=&]{1,80}=)[^&]+
     | (?<==)(?=[^&=]*\d)(?=[^&=]*[A-Za-z])[\w.~%+-]{20,}[^&]*   # any long random value
     | (?P<hook>/(?:services|workflows|triggers|webhooks|webhookb2|hooks/catch)/[^/?]+/)
-        (?=[^?]*\d)[^?]{12,}                                  # Slack, Discord, Teams, Zapier
+        (?=[^?\d]{0,200}+\d)[^?]{12,}                         # Slack, Discord, Teams, Zapier
     | (?P<bot>/bot)\d+:[\w-]+                                 # Telegram
     | (?P<ifttt>/with/key/)[^/?]+
     | (?<=/)(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}(?=[/?]|$)

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 # What a terminal would obey: control characters, and the marks that reorder a line.
 _OBEYED = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNWRAPPED = 100_000
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -40,24 +39,16 @@ def print_json_array(values: Iterable[object]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column names the row, and is never broken, so that it can be copied."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False, show_header=any(headings))
-    for position, heading in enumerate(headings):
-        table.add_column(heading, no_wrap=position == 0, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
-    with console.capture() as drawn:
-        console.print(table)
-    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    """A line for each row, however narrow the terminal, so that ids can be copied and grepped."""
+    lines = [[_cell(value) for value in row] for row in rows]
+    if headings:
+        lines.insert(0, list(headings))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    print_table(["", ""], fields.items())
+    print_table([], fields.items())
 
 
 def progress(*, shown: bool = True) -> "Progress":

@@ -1,7 +1,9 @@
 """`relay jobs` and `relay replay`"""
 
 import sys
+import time
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from relay_client import Attempt, Client, Job, JobDetail
 
 _ROWS_A_TABLE = 1000
+_UNITS = [("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)]
 _FILTERS = {
     "--status": "queued, delivering, delivered, failed or cancelled.",
     "--route": "A route's name.",
@@ -66,7 +69,7 @@ def list_jobs(client: "Client", limit: int, every: bool, as_json: bool, **filter
     else:
         rows = map(_row, chain([first], shown))
         while some := list(islice(rows, _ROWS_A_TABLE)):
-            print_table(["ID", "ROUTE", "STATUS", "TRIES", "SUBMITTED", "LAST ERROR"], some)
+            print_table(["ID", "ROUTE", "STATUS", "TRIES", "AGE", "LAST"], some)
     if next(found, None):
         say(f"These are the newest {limit:,}. Use --limit or --all for more.", err=True)
 
@@ -170,26 +173,28 @@ def _in_bulk(
 
 
 def _row(job: "Job") -> list[object]:
-    submitted, tries = moment(job["created_at"]), job["attempts_count"]
-    return [job["id"], job["route"], job["status"], tries, submitted, job["last_error"]]
+    last = " ".join(str(part) for part in (job["last_status"], job["cause"]) if part)
+    return [job["id"], job["route"], job["status"], job["attempts_count"], _age(job), last]
+
+
+def _age(job: "Job") -> str:
+    seconds = max(0, time.time() - datetime.fromisoformat(job["created_at"]).timestamp())
+    unit, length = next(pair for pair in _UNITS if seconds >= pair[1] or pair[0] == "s")
+    return f"{seconds // length:.0f}{unit}"
 
 
 def _print_job(job: "JobDetail") -> None:
     fields: dict[str, Any] = {n: v for n, v in job.items() if n not in ("attempts", "response")}
     display.print_fields({n: moment(v) if n.endswith("_at") else v for n, v in fields.items()})
-    if job["attempts"]:
-        click.echo()
-        headings = ["#", "STARTED", "TOOK", "OUTCOME", "THEN", "RATE-LIMIT HEADERS"]
-        print_table(headings, map(_attempt_row, job["attempts"]))
+    for attempt in job["attempts"]:
+        _print_attempt(attempt)
 
 
-def _attempt_row(attempt: "Attempt") -> list[object]:
-    wait = "" if attempt["wait_ms"] is None else f"Wait {attempt['wait_ms'] / 1000:g} s. "
-    return [
-        attempt["number"],
-        moment(attempt["started_at"]),
-        f"{attempt['duration_ms']} ms",
-        attempt["error"] or attempt["status"],
-        wait + attempt["wait_reason"],
-        "; ".join(f"{name}: {value}" for name, value in attempt["rate_limit_headers"].items()),
-    ]
+def _print_attempt(attempt: "Attempt") -> None:
+    click.echo()
+    when = f"at {moment(attempt['started_at'])}, in {attempt['duration_ms']} ms"
+    say(f"Attempt {attempt['number']} {when}: {attempt['status'] or 'no response'}")
+    wait = "" if attempt["wait_ms"] is None else f"Next in {attempt['wait_ms'] / 1000:g} s. "
+    headers = (f"{name}: {value}" for name, value in attempt["rate_limit_headers"].items())
+    for line in filter(None, [attempt["error"], *headers, wait + attempt["wait_reason"]]):
+        say(f"  {line}")

@@ -144,7 +144,7 @@ def _fields(settings: tuple[str, ...], file: BinaryIO | None) -> dict[str, Any]:
 
 def _read(file: BinaryIO) -> dict[str, Any]:
     try:
-        fields = json.load(file)
+        fields = json.load(file, parse_constant=str)
     except (ValueError, RecursionError) as error:
         raise Failure(Exit.BAD_INPUT, f"{file.name} is not JSON: {error}.") from None
     if not isinstance(fields, dict):
@@ -157,7 +157,8 @@ def _setting(text: str) -> tuple[str, Any]:
     if not equals:
         raise click.UsageError("Give each setting as FIELD=VALUE, as in max_attempts=8.")
     try:
-        return name, json.loads(value)
+        # No field takes a fraction, and a name such as 1.10 must not become 1.1.
+        return name, json.loads(value, parse_float=str, parse_constant=str)
     except ValueError as error:
         if value.startswith(("[", "{")):
             raise Failure(Exit.BAD_INPUT, f"The value of {name} is not JSON: {error}.") from None

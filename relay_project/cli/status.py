@@ -52,5 +52,5 @@ def _print(url: str, routes: list[dict[str, Any]], failed: int) -> None:
         ([r["name"], *(f"{r[s]:,}" for s in _STATUSES), r["waiting_because"]] for r in routes),
     )
     if failed:
-        click.echo(f"\n{counted(failed, 'job')} failed. `relay jobs --status failed` says why.")
+        click.echo(f"\n{counted(failed, 'job')} failed. `relay jobs --status failed` lists them.")
     return None

@@ -54,8 +54,7 @@ def submit(
     try:
         upload.send_all(file, batch_size)
     except Failure as failure:
-        failure.message += f"\n{upload.account()}"
-        raise
+        raise Failure(Exit(failure.exit_code), f"{failure.message}\n{upload.account()}") from None
     except KeyboardInterrupt:
         raise Failure(Exit.INTERRUPTED, f"Interrupted.\n{upload.account()}") from None
     say(f"Accepted {counted(upload.accepted, 'job')}.", err=as_json)

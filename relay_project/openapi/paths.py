@@ -68,7 +68,8 @@ def _batch() -> Schema:
         "operationId": "jobs_submit_batch",
         "tags": ["jobs"],
         "summary": "Submit up to 10,000 jobs, all or none",
-        "description": _NEEDS_SEND,
+        "description": "An upstream's credential among this request's headers goes with each "
+        f"job that has none of its own. {_NEEDS_SEND}",
         "parameters": [_route("route")],
         "requestBody": {
             "required": True,

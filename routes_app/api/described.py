@@ -1,19 +1,21 @@
 """How a view describes itself for OpenAPI. `relay_project.openapi` puts the whole together."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from drf_spectacular.openapi import AutoSchema
 from drf_spectacular.utils import OpenApiResponse, extend_schema
 
 from routes_app.api.access import scopes_of
 
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
 
 class ViewSchema(AutoSchema):
     def get_auth(self) -> list[Any]:
         return []  # the description names the ways to send a key once, for all operations
 
-    def get_description(self) -> str:
+    def get_description(self) -> str:  # type: ignore[override]
         return needs_key(scopes_of(self.view))
 
 
@@ -35,7 +37,7 @@ def described(
     reply: Any = None,
     status: int | tuple[int, str] = 200,
     refusals: Iterable[int] = (),
-) -> Any:
+) -> Callable[[Handler], Handler]:
     """`operation` is GROUP.VERB. `refusals` are statuses beyond those that any call may get."""
     return extend_schema(
         operation_id=operation.replace(".", "_"),

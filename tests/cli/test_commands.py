@@ -81,6 +81,7 @@ def test_a_route_is_made_changed_and_deleted(run, relay, upstream):
     assert row(run("routes", "show", name), "headers") == ["headers", '{"A":', '"********"}']
     assert json.loads(run("routes", "resume", name, "--json").stdout)["max_attempts"] == 8
     assert "Did you mean paused?" in run("routes", "set", name, "pause=true", exits=2).stderr
+    assert "max_attempts" in run("routes", "set", name, "max_attempts=NaN", exits=2).stderr
     assert "not JSON" in run("routes", "set", name, "headers={A: b}", exits=2).stderr
 
     run("routes", "delete", name, input="n\n", exits=1)
@@ -96,7 +97,8 @@ def test_a_failed_job_is_found_read_and_replayed(run, failed):
         "1",
     ]
     assert row(run("routes", "lanes", route), failed["lane"])[1:3] == ["0", "1"]
-    assert row(run("jobs", "show", id), "last_status") == ["last_status", "422"]
+    shown = run("jobs", "show", id)
+    assert (row(shown, "cause")[1], row(shown, "Attempt 1")[-1]) == ("rejected", "422")
     assert json.loads(run("jobs", "wait", id, "--json", exits=5).stdout) == failed
     assert run("jobs", "response", id).stdout_bytes == ESCAPES.encode()
 
