@@ -5,6 +5,7 @@ import re
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from urllib.parse import quote, unquote
 
 from delivery.partitions import is_secret_header
@@ -14,7 +15,8 @@ from routes_app.destination import MASK, masked, secrets_in
 
 # Hiding shorter values everywhere would blot out ordinary words and numbers.
 _SHORTEST = 6
-_MOST_PARTS = 50
+# A caller can write thousands of things that look like one, and each costs a pass over the text.
+_MOST_SECRETS, _MOST_PARTS = 300, 50
 _SECRET_NAME = (
     r"[\w-]{0,40}(?:passw(?:or)?d|passphrase|secret|token|authorization|credential"
     r"|(?:api|access|private|secret)[-_]?key)"
@@ -34,7 +36,8 @@ class Masker:
     """Knows the secrets of one request and its route."""
 
     def __init__(self, route: RouteConfig, request: Request) -> None:
-        secrets = {form for secret in _secrets(route, request) for form in _spellings(secret)}
+        known = islice(_secrets(route, request), _MOST_SECRETS)
+        secrets = {form for secret in known for form in _spellings(secret)}
         self._secrets = sorted((s for s in secrets if len(s) >= _SHORTEST), key=len, reverse=True)
 
     def text(self, text: str, *, cut: bool = False) -> str:
@@ -62,11 +65,13 @@ class Masker:
 
 
 def _secrets(route: RouteConfig, request: Request) -> Iterator[str]:
-    yield from secrets_in(route.destination.target(request.path, request.query))
-    callers = (value for name, value in request.headers if is_secret_header(name))
-    for value in (*callers, *(value for _, value in route.headers.values())):
+    """The route's come first, so that nothing a caller sends can crowd them out."""
+    values = [value for _, value in route.headers.values()]
+    yield from secrets_in(route.destination.target("", ""))
+    for value in values + [value for name, value in request.headers if is_secret_header(name)]:
         yield value
         yield from _parts(value)
+    yield from secrets_in(route.destination.target(request.path, request.query))
 
 
 def _parts(value: str) -> Iterator[str]:

@@ -119,10 +119,10 @@ class Job(models.Model):
                 condition=Q(status="queued", due_at__isnull=False),
                 name="job_due",
             ),
-            # The last three let a list's filters be judged without reading the rows. The condition
+            # The last four let a list's filters be judged without reading the rows. The condition
             # always holds: it keeps a lookup by id alone from reading this index end to end.
             models.Index(
-                fields=["status", "route", "id", "lane_id", "last_status", "api_key"],
+                fields=["status", "route", "id", "lane_id", "last_status", "api_key", "last_cause"],
                 condition=Q(status__isnull=False),
                 name="job_list",
             ),

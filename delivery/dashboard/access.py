@@ -58,14 +58,14 @@ def show(request: HttpRequest, template: str, status: int = 200, **context: Any)
     return render(request, f"ops/{template}.html", context, status=status)
 
 
-def from_redis(request: HttpRequest, read: Callable[[], T], otherwise: T) -> T:
+def from_redis(request: HttpRequest, read: Callable[[], T]) -> T | None:
     """An outage is when the pages are needed most, so they show what PostgreSQL knows."""
     if _REDIS_DOWN not in request.META:
         try:
             return read()
         except RedisError:
             request.META[_REDIS_DOWN] = True
-    return otherwise
+    return None
 
 
 def route_named(name: str) -> RouteConfig:

@@ -38,8 +38,8 @@ def notices(
     if processes is not None and not any(process.role == "worker" for process in processes):
         advice = "Jobs are accepted and wait. Start one with “relay worker”."
         found.append(Notice("bad", "", "No worker is running", advice))
-    held = from_redis(request, lambda: list(_held_lanes()), [])
-    calls = from_redis(request, lambda: list(_failing_calls()), [])
+    held = from_redis(request, lambda: list(_held_lanes())) or []
+    calls = from_redis(request, lambda: list(_failing_calls())) or []
     for kind in (list(_failed_jobs()), held, calls, list(_paused_routes(counts))):
         found += kind[:_MOST_OF_A_KIND]
     return found

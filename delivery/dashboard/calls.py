@@ -16,7 +16,7 @@ _CALLS_A_PAGE = 50
 def recent(request: HttpRequest) -> HttpResponse:
     name, routes = request.GET.get("route", ""), snapshot.routes
     route_id = route_named(name).id if name else ALL_ROUTES
-    calls = from_redis(request, lambda: readings.recent_calls(route_id), [])
+    calls = from_redis(request, lambda: readings.recent_calls(route_id)) or []
     rows = [(call, routes[call.route_id]) for call in calls if call.route_id in routes]
     listed = Paginator(rows, _CALLS_A_PAGE).get_page(request.GET.get("page"))
     return show(request, "calls", listed=listed, routes=route_names(), given={"route": name})

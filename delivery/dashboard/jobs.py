@@ -74,7 +74,7 @@ def route_names() -> list[str]:
 
 
 def _one_page(given: dict[str, Any], wanted: JobFilter) -> dict[str, Any]:
-    jobs = queries.newest_jobs(wanted, JOBS_A_PAGE + 1, given["before"])
+    jobs = queries.newest_jobs(wanted, JOBS_A_PAGE + 1, given["before"] or None)
     return {
         "jobs": jobs[:JOBS_A_PAGE],
         "older": jobs[JOBS_A_PAGE - 1].id if len(jobs) > JOBS_A_PAGE else None,
@@ -89,6 +89,6 @@ def _why_it_waits(request: HttpRequest, job: Job, route: RouteConfig) -> str:
         return "Its route is paused."
     if job.due_at is None:
         return "It waits for an earlier job with the same order key."
-    reports = from_redis(request, lambda: lanes.describe(route, [job.lane_id]), [])
+    reports = from_redis(request, lambda: lanes.describe(route, [job.lane_id])) or []
     reason = reports[0].state.waiting_because if reports else ""
     return reason and f"Its lane waits for {reason}."

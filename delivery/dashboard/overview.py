@@ -21,7 +21,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     counts = backlogs.job_counts(routes)
     order = sorted(counts, key=lambda id: (-counts[id]["failed"], -counts[id]["queued"], id))
     listed = Paginator(order, _ROUTES_A_PAGE).get_page(request.GET.get("page"))
-    processes = from_redis(request, readings.processes, None)
+    processes = from_redis(request, readings.processes)
     return show(
         request,
         "overview",

@@ -52,7 +52,7 @@ class Plot(NamedTuple):
 
 def plot_for(request: HttpRequest, route_id: int) -> Plot | None:
     span = wanted if (wanted := request.GET.get("span", "")) in SPANS else "1h"
-    history = from_redis(request, lambda: readings.history(route_id, SPANS[span], SERIES), None)
+    history = from_redis(request, lambda: readings.history(route_id, SPANS[span], SERIES))
     return history and _laid_out(span, history)
 
 

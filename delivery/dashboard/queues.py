@@ -48,7 +48,7 @@ def latest_setback(lane_id: int) -> Job | None:
 
 def queues(request: HttpRequest, counts: Mapping[int, dict[str, int]]) -> list[Queue]:
     waits = backlogs.waits(counts)
-    rates = from_redis(request, lambda: readings.jobs_ended_a_second(counts), {})
+    rates = from_redis(request, lambda: readings.jobs_ended_a_second(counts)) or {}
     return [
         Queue(route, jobs, *waits[id], rates.get(id, 0))
         for id, jobs in counts.items()

@@ -31,11 +31,11 @@ class CredentialForm(forms.Form):
 @page
 def detail(request: HttpRequest, name: str) -> HttpResponse:
     route = route_named(name)
-    lane_ids = from_redis(request, lambda: lanes.known_lane_ids(route), [])
+    lane_ids = from_redis(request, lambda: lanes.known_lane_ids(route)) or []
     if wanted := request.GET.get("lane"):
-        lane_ids = from_redis(request, lambda: [_lane_id(route, wanted)], [])
+        lane_ids = from_redis(request, lambda: [_lane_id(route, wanted)]) or []
     listed = Paginator(lane_ids, _LANES_A_PAGE).get_page(request.GET.get("page"))
-    reports = from_redis(request, lambda: lanes.describe(route, list(listed)), [])
+    reports = from_redis(request, lambda: lanes.describe(route, list(listed))) or []
     return show(
         request,
         "route",

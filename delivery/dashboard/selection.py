@@ -4,26 +4,22 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from django import forms
 from django.db.models import QuerySet, Sum
 from django.http import QueryDict
+from rest_framework import serializers
 
+from delivery.api.filters import FilterSerializer
 from delivery.dashboard.access import Refusal, route_named
 from delivery.jobs.queries import JobFilter
-from delivery.lanes import LANE_NAME
 from delivery.models import JobCount, Status
 from routes_app.config import RouteConfig
 from routes_app.snapshot import snapshot
 
+_NARROWING = ("route", "lane", "cause", "last_status")
 
-class FilterForm(forms.Form):
-    route = forms.CharField(required=False)
-    status = forms.ChoiceField(choices=Status, required=False)
-    lane = forms.RegexField(f"^{LANE_NAME.pattern}$", required=False, strip=True)
-    cause = forms.RegexField("^[a-z_]+$", required=False, strip=True)
-    last_status = forms.IntegerField(min_value=100, max_value=999, required=False)
-    before = forms.UUIDField(required=False)
-    until = forms.DateTimeField(required=False)
+
+class _PageFilter(FilterSerializer):
+    before = serializers.UUIDField(required=False)
 
 
 class Failure(NamedTuple):
@@ -42,11 +38,13 @@ class Failure(NamedTuple):
 
 
 def read_filter(query: QueryDict) -> dict[str, Any]:
-    form = FilterForm(query)
-    if not form.is_valid():
-        faults = " ".join(f"{name}: {errors[0]}" for name, errors in form.errors.items())
+    """As the API reads it. A form sends its empty fields too, and here those stand as ""."""
+    blank = dict.fromkeys([*_NARROWING, "status", "before", "until"], "")
+    given = _PageFilter(data={name: query[name] for name in blank if query.get(name)})
+    if not given.is_valid():
+        faults = " ".join(f"{name}: {errors[0]}" for name, errors in given.errors.items())
         raise Refusal(400, "This filter is not valid", faults)
-    return form.cleaned_data
+    return blank | dict(given.validated_data)
 
 
 def job_filter(given: Mapping[str, Any], status: str) -> JobFilter:
@@ -54,15 +52,14 @@ def job_filter(given: Mapping[str, Any], status: str) -> JobFilter:
         statuses=[status] if status else Status.values,
         route_ids=[route_named(given["route"]).id] if given["route"] else None,
         lane_id=int(given["lane"], 16) if given["lane"] else None,
-        cause=given["cause"] or None,
-        last_status=given["last_status"],
-        until=given["until"],
+        cause=given["cause"].lower() or None,
+        last_status=given["last_status"] or None,
+        until=given["until"] or None,
     )
 
 
 def query_of(given: Mapping[str, Any]) -> str:
-    names = ("route", "lane", "cause", "last_status")
-    return urlencode({name: given[name] for name in names if given.get(name)})
+    return urlencode({name: given[name] for name in _NARROWING if given.get(name)})
 
 
 def count(wanted: JobFilter) -> int:

@@ -13,6 +13,7 @@ from psycopg.types.json import Json
 from delivery import sql
 from delivery.jobs.ids import first_id_at
 from delivery.models import Job, JobCount, Status
+from delivery.verdicts import Cause
 from routes_app.models import Route
 
 ROWS_A_STEP = 1000
@@ -101,6 +102,10 @@ def _groups(wanted: JobFilter) -> list[dict[str, Any]]:
         rows = rows.filter(lane_id__in=[0, wanted.lane_id])
     if wanted.cause is not None:
         rows = rows.filter(~Q(status=Status.FAILED) | Q(cause=wanted.cause))
+    if wanted.last_status is not None:
+        rows = rows.filter(~Q(status=Status.FAILED) | Q(last_status=wanted.last_status))
+    if wanted.cause not in (None, Cause.ACCEPTED) or (wanted.last_status or 0) >= 400:
+        rows = rows.exclude(status=Status.DELIVERED)
     groups = rows.values("route_id", "status").annotate(total=Sum("jobs")).filter(total__gt=0)
     return [{"route_id": group["route_id"], "status": group["status"]} for group in groups]
 
@@ -126,4 +131,16 @@ def _ids(
         "before": min(before, first_id_at(wanted.until)) if wanted.until else before,
         "limit": limit,
     }
-    return [id for (id,) in run(sql.list_jobs.format(direction=direction), parameters)]
+    return [id for (id,) in run(_list_statement(direction), parameters)]
+
+
+def _list_statement(direction: str) -> str:
+    # Each condition is tested on every index entry passed, so one that can't fail is left out.
+    low = f"(%(after)s = '{_NO_ID}'::uuid OR id > %(after)s)"
+    high = f"(%(before)s = '{_LAST_ID}'::uuid OR id < %(before)s)"
+    onwards = f"id >= first_id AND {high}" if direction == "ASC" else f"{low} AND id <= first_id"
+    return sql.list_jobs.format(
+        direction=direction,
+        first_matches=sql.first_matches.format(direction=direction, bounds=f"{low} AND {high}"),
+        next_matches=sql.first_matches.format(direction=direction, bounds=onwards),
+    )

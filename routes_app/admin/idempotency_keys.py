@@ -31,7 +31,9 @@ class IdempotencyKeyAdmin(LargeTableAdmin[IdempotencyKey]):
     ) -> list[IdempotencyKey]:
         keys = self.get_queryset(request).order_by("-expires_at", "-id")
         if search:
-            keys = keys.filter(id__in=_possible_ids(search))
+            # Looked up first and in no order, or PostgreSQL would walk them all by expiry.
+            found = IdempotencyKey.objects.filter(id__in=_possible_ids(search))
+            keys = keys.filter(id__in=list(found.values_list("id", flat=True)))
         if cursor:
             time, _, id = cursor.partition("_")
             last = datetime.fromisoformat(time)

@@ -40,7 +40,7 @@ class LargeTableAdmin(admin.ModelAdmin[M]):
     change_list_template = "admin/cursor_change_list.html"
     list_per_page = 50
     show_facets = admin.ShowFacets.NEVER
-    sortable_by: list[str] = []
+    sortable_by = ()
     # Shows the search box. `newest` does the searching.
     search_fields = ["id"]
 

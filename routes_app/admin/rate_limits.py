@@ -65,4 +65,4 @@ class RateLimitsField(forms.Field):
             ) from None
 
     def has_changed(self, initial: Any, data: Any) -> bool:
-        return list(initial or ()) != data
+        return list(initial or ()) != list(data)

@@ -42,7 +42,8 @@ class RouteForm(forms.ModelForm[Route]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         route = self.instance
-        self.initial |= {
+        self.initial = {
+            **self.initial,
             "destination_url": shown("destination_url", route.destination_url),
             "headers": header_lines(route),
             "signing_secret": shown("signing_secret", route.signing_secret),

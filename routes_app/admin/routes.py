@@ -61,7 +61,7 @@ class RouteAdmin(admin.ModelAdmin[Route]):
     def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
         return lookup in ("paused__exact", "mode__exact")
 
-    def view_on_site(self, route: Route) -> str:  # type: ignore[override]
+    def view_on_site(self, route: Route) -> str:
         return f"/ops/routes/{route.name}/"
 
     def save_model(self, request: HttpRequest, obj: Route, form: Any, change: bool) -> None:
