@@ -31,23 +31,37 @@ class _PipelineFull(Exception):
 
 
 class _Wire:
-    """The transport as replies use it.
+    """The transport as replies use it."""
 
-    Closing a socket that has unread input resets it, and a caller that is still sending would
-    never see its refusal. So this ends the output, and drops the input for a while.
-    """
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self.write, self.is_closing = transport.write, transport.is_closing
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
+        self._head = b""
         self.drops_input = False
         self.closer: asyncio.TimerHandle | None = None
 
+    def write(self, data: bytes) -> None:
+        """A head shares a system call with its body, if that follows in this turn of the loop."""
+        if self._head or not data.startswith(b"HTTP/"):
+            self._transport.writelines((self._head, data))
+            self._head = b""
+        else:
+            self._head = data
+            self._loop.call_soon(self.flush)
+
+    def flush(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
+
     def close(self) -> None:
+        """Ends the output, and drops the input for a while.
+
+        Closing with input unread is a reset, and a caller that still sends would miss its refusal.
+        """
         self.drops_input = True
         if not (self.closer or self.is_closing()):
+            self.flush()
             self._transport.write_eof()
-            self.closer = asyncio.get_running_loop().call_later(_LINGER_S, self._transport.close)
+            self.closer = self._loop.call_later(_LINGER_S, self._transport.close)
 
 
 class GuardedProtocol(HttpToolsProtocol):
@@ -60,7 +74,7 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._wire = _Wire(transport)
+        self._wire = _Wire(transport, self.loop)
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, transport.close
         )
@@ -115,6 +129,7 @@ class GuardedProtocol(HttpToolsProtocol):
         super().on_body(body)
 
     def on_response_complete(self) -> None:
+        self._wire.flush()
         if self._wire.closer:
             self.pipeline.clear()
         super().on_response_complete()
@@ -159,7 +174,7 @@ class GuardedProtocol(HttpToolsProtocol):
         # Written into a reply that is under way, it would pass for part of that reply.
         mid_reply = served and served.response_started and not served.response_complete
         if not (mid_reply or self._wire.closer):
-            self.transport.write(_as_bytes(problem))
+            self._wire.write(_as_bytes(problem))
         self._abandon_request()
         self._wire.close()
         self.flow.resume_reading()
