@@ -20,7 +20,7 @@ from routes_app.admin.large_tables import LargeTableAdmin
 
 @admin.register(Job)
 class JobAdmin(LargeTableAdmin[Job]):
-    list_display = ["id", "route", "status", "sent", "last_status", "cause", "created_at"]
+    list_display = ["id", "route", "status", "last_status", "created_at"]
     list_filter = ["status", "route"]
     search_help_text = "A job's whole id."
     actions = ["replay", "discard", "cancel"]

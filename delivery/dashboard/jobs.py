@@ -91,4 +91,4 @@ def _why_it_waits(request: HttpRequest, job: Job, route: RouteConfig) -> str:
         return "It waits for an earlier job with the same order key."
     reports = from_redis(request, lambda: lanes.describe(route, [job.lane_id])) or []
     reason = reports[0].state.waiting_because if reports else ""
-    return reason and f"Its lane waits for {reason}."
+    return reason and f"Its lane is held back by {reason}."

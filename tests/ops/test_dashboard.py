@@ -142,7 +142,7 @@ def test_a_lane_shows_its_budget_and_its_wait_until_forgotten(relay, admin, upst
     job_id, page = relay.submit(route), f"/ops/routes/{route}/"
     wait_until(lambda: "The wait ends in 10 min" in admin.read(page))
     assert "0 of 200 requests left" in admin.read(page)
-    assert "Its lane waits for" in admin.read(f"/ops/jobs/{job_id}/")
+    assert "Its lane is held back by" in admin.read(f"/ops/jobs/{job_id}/")
     admin.confirm(f"{page}lanes/{lane_of(relay, job_id)}/forget/")
     relay.wait_for_job(job_id)
 
@@ -221,3 +221,15 @@ def test_a_bad_address_gets_a_page_that_says_so(admin, path, status):
     response = admin.get(f"/ops/{path}")
     assert response.status_code == status
     assert "Log out" in response.text
+
+
+def test_a_page_smaller_than_the_number_of_routes_misses_no_job(relay, upstream):
+    routes = [relay.route(upstream.url, paused=True) for _ in range(4)]
+    key = relay.post("/api/v1/api-keys", json={"name": "lister"}).json()["key"]
+    ids = [relay.submit(routes[n], key=key) for n in (0, 1, 1, 1, 2, 3, 0, 3, 3, 2)]
+    listed, query = [], {"limit": 2}
+    for _ in range(5):
+        page = relay.get("/api/v1/jobs", params=query, key=key).json()
+        listed += [job["id"] for job in page["results"]]
+        query["cursor"] = page["next_cursor"]
+    assert (listed, query["cursor"]) == (ids[::-1], None)

@@ -57,16 +57,19 @@ def test_each_event_is_a_log_line_and_a_signal(listened, upstream, kind):
     relay = listened
     route = relay.route(upstream.url, max_attempts=2, base_backoff_ms=1)
 
+    def send():
+        if kind == "call":
+            return relay.get(f"/api/v1/relay/{route}")
+        job_id = relay.submit(route)
+        return wait_until(lambda: relay.job(job_id)["attempts_count"])
+
     def provoke(event, reply):
         upstream.script(reply)
-        # Only a failure that repeats opens the breaker.
-        while event not in events_in(relay.log(), route):
-            if kind == "call":
-                relay.get(f"/api/v1/relay/{route}")
-            else:
-                job_id = relay.submit(route)
-                wait_until(lambda: relay.job(job_id)["attempts_count"])  # noqa: B023
+        wait_until(lambda: (send(), event in events_in(relay.log(), route))[1])
 
+    upstream.script(Reply(503))
+    send()
+    wait_until(lambda: "gave_up" in events_in(relay.log(), route))
     provoke("breaker_opened", Reply(503))
     provoke("breaker_closed", Reply())
     provoke("throttled", Reply(429, {"Retry-After": "0.01"}))

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import socket
 from pathlib import Path
 
 import redis
@@ -99,3 +100,16 @@ def test_a_report_whose_answer_is_lost_counts_once(redis_url, monkeypatch):
     asyncio.run(report())
     assert readings.totals([route_id]) == {route_id: {"jobs failed": 2}}
     assert not [process for process in readings.processes() if process.role == "worker"]
+
+
+def test_calls_that_are_abandoned_or_become_jobs_are_told_apart(relay, upstream):
+    route = relay.route(upstream.url, max_attempts=1)
+    upstream.script(Reply.hang(), Reply(503), Reply())
+    with socket.create_connection(("127.0.0.1", relay.port)) as caller:
+        head = f"GET /api/v1/relay/{route} HTTP/1.1\r\nHost: a\r\nX-API-Key: {relay.key}\r\n\r\n"
+        caller.sendall(head.encode())
+        upstream.wait_for(1)
+    relay.get(f"/api/v1/relay/{route}", headers={"Prefer": "respond-async"})
+    wait_until(lambda: sample(relay, "relay_calls_total", route=route) == 2)
+    for outcome in ("abandoned", "queued"):
+        assert sample(relay, "relay_calls_total", route=route, outcome=outcome) == 1

@@ -1,10 +1,12 @@
 """The overview and the metrics, from an empty Relay to one that has lost its parts."""
 
+from contextlib import closing
+
 import psutil
 
-from tests.harness import Reply, wait_until
+from tests.harness import Relay, Reply, wait_until
 from tests.ops.test_metrics import sample
-from tests.ops.visitor import administrator
+from tests.ops.visitor import Visitor, administrator
 
 
 def test_counts_add_up_over_processes_and_through_an_outage_of_redis(start_relay, upstream):
@@ -37,3 +39,13 @@ def test_counts_add_up_over_processes_and_through_an_outage_of_redis(start_relay
     relay.get(f"/api/v1/relay/{route}")
     wait_until(lambda: sample(relay, "relay_calls_total", outcome="rejected"))
     assert sample(relay, "relay_calls_total", outcome="delivered") == 21
+
+
+def test_the_lack_of_a_worker_comes_first(relay, redis_url):
+    """A web process with a Redis of its own hears from no worker."""
+    secret = (relay.data_dir / "secret").read_text().strip()
+    env = {"RELAY_DATABASE_URL": relay.database_url, "RELAY_REDIS_URL": redis_url}
+    with closing(Relay(env | {"RELAY_SECRET": secret})) as alone:
+        visitor = Visitor(alone.start("web"))
+        visitor.log_in("admin", relay.admin_password)
+        assert "Needs attention No worker is running" in visitor.read("/ops/")
