@@ -36,6 +36,9 @@ def api_only(endpoints: list[tuple[Any, ...]], **_: Any) -> list[tuple[Any, ...]
 
 
 def complete(result: Schema, **_: Any) -> Schema:
+    _share_the_jobs_path(result["paths"])
+    for name, example in shapes.EXAMPLES.items():
+        result["components"]["schemas"][name]["examples"] = [example]
     for path, operations in paths.operations().items():
         result["paths"].setdefault(path, {}).update(operations)
     refusals: set[str] = set()
@@ -52,6 +55,13 @@ def complete(result: Schema, **_: Any) -> Schema:
         "security": [{name: []} for name in _KEY_SCHEMES],
         "tags": [{"name": name, "description": text} for name, text in _TAGS.items()],
     }
+
+
+def _share_the_jobs_path(found: Schema) -> None:
+    """To OpenAPI, jobs/{route} and jobs/{id} are one path, whose parameter has one name."""
+    operations = found["/api/v1/jobs/{route_or_id}"] = found.pop("/api/v1/jobs/{id}")
+    for operation in operations.values():
+        operation["parameters"][0].update(name="route_or_id", description="The job's id.")
 
 
 def _link_refusals(operation: Schema) -> set[str]:

@@ -5,7 +5,7 @@ from routes_app.api.described import component, needs_key
 
 _METHODS = ("get", "post", "put", "patch", "delete", "head", "options")
 _NEEDS_SEND = needs_key(["send", "admin"])
-_ANY_BODY = {"content": {"application/json": {"schema": {}}, "*/*": {"schema": {}}}}
+_ANY_BODY: Schema = {"content": {"application/json": {"schema": {}}, "*/*": {"schema": {}}}}
 
 
 def operations() -> dict[str, dict[str, Schema]]:
@@ -13,8 +13,7 @@ def operations() -> dict[str, dict[str, Schema]]:
     return {
         "/api/v1/relay/{route}": {method: _call(method) for method in _METHODS},
         "/api/v1/relay/{route}/{rest}": {method: _below(_call(method)) for method in _METHODS},
-        # OpenAPI counts this as the same path as a stored job's, so the two share a name.
-        "/api/v1/jobs/{id}": {"post": _submission("id")},
+        "/api/v1/jobs/{route_or_id}": {"post": _submission("route_or_id")},
         "/api/v1/jobs/{route}/{rest}": {"post": _below(_submission("route"))},
         "/api/v1/batches/{route}": {"post": _batch()},
         "/healthz": {"get": _health("live", "Whether the process lives", [])},

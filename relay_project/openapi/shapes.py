@@ -30,6 +30,15 @@ JOB_OPTIONS: dict[str, Schema] = {
     for name in Options.__struct_fields__
 }
 
+# Left to itself, the docs page would offer a made-up value for every field.
+EXAMPLES = {
+    "RouteRequest": {"name": "shop", "destination_url": "https://api.example.com/v1"},
+    "PatchedRouteRequest": {"max_attempts": 8},
+    "ApiKeyRequest": {"name": "checkout", "scope": "send", "routes": ["shop"]},
+    "SelectionRequest": {"route": "shop", "last_status": 503},
+    "ResponseToExplainRequest": {"status": 429, "headers": [["Retry-After", "12"]]},
+}
+
 
 def array(items: Schema) -> Schema:
     return {"type": "array", "items": items}

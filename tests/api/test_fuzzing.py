@@ -48,7 +48,8 @@ class Pins:
             if "id" in given:
                 given["id"] = self._relay.post("/api/v1/api-keys", json={"name": "k"}).json()["id"]
         else:
-            known = {"name": self._route, "route": self._route, "id": self._id_for(case)}
+            known = dict.fromkeys(["name", "route"], self._route)
+            known |= dict.fromkeys(["id", "route_or_id"], self._id_for(case))
             given.update({name: known[name] for name in given if name in known})
         return case
 
