@@ -23,11 +23,12 @@ _REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout"
 
 # A queue goes from empty to a million rows between two ANALYZEs, so its statistics mislead.
 # Every statement has an index made for it: plan each once, and always through that index.
+# The timeouts free the locks of a process that froze, or whose machine vanished.
 SESSION_SETTINGS = """
     SET plan_cache_mode = force_generic_plan; SET jit = off;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off;
     SET enable_hashjoin = off; SET enable_mergejoin = off;
-    SET idle_in_transaction_session_timeout = '5s';
+    SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '10s';
 """
 
 

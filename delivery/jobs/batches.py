@@ -40,7 +40,8 @@ class Item(Options, forbid_unknown_fields=True):
     idempotency_key: str | None = None
 
 
-_item_decoder = msgspec.json.Decoder(Item)
+# Spreadsheets and dataframes write 1000 as 1000.0 or "1000".
+_item_decoder = msgspec.json.Decoder(Item, strict=False)
 # With a field for each item allowed and one more, it builds no list of a million tiny items.
 _FirstItems = msgspec.defstruct(
     "FirstItems", [(f"item{n}", Raw, Raw()) for n in range(MAX_BATCH_JOBS + 1)], array_like=True

@@ -86,6 +86,7 @@ def in_transaction(step: Callable[[], T], tries: int = 5) -> T:
     """Workers lock the same jobs in another order, and PostgreSQL may have this side give way."""
     try:
         with transaction.atomic():
+            run(sql.bound_idleness, {})
             return step()
     except OperationalError as error:
         if tries > 1 and isinstance(error.__cause__, DeadlockDetected):

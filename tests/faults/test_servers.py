@@ -56,8 +56,7 @@ def kill_and_start(relay):
     relay.start()
 
 
-def test_every_accepted_job_is_delivered_whatever_dies(start_relay, upstream):
-    relay = start_relay()
+def test_every_accepted_job_is_delivered_whatever_dies(relay, upstream):
     upstream.script(Reply(delay=0.1))
     route = relay.route(upstream.url)
 
@@ -88,8 +87,8 @@ def test_every_accepted_job_is_delivered_whatever_dies(start_relay, upstream):
     assert miscounts(relay) == []
 
 
-def test_what_works_while_redis_or_postgresql_is_down(start_relay, upstream):
-    relay, answer = start_relay(), threading.Event()
+def test_what_works_while_redis_or_postgresql_is_down(relay, upstream):
+    answer = threading.Event()
     upstream.handler = lambda request: Reply(delay=request.target == "/slow" and answer)
     free = relay.route(upstream.url)
     limited = relay.route(upstream.url, rate_limits=[{"limit": 100, "window_ms": 1000}])

@@ -108,6 +108,12 @@ def test_a_bad_item_is_named_and_nothing_is_stored(relay, upstream, bad, status,
     submit_batch(relay, route, [{"idempotency_key": "k", "body": "the key is still free"}])
 
 
+def test_a_whole_number_may_be_written_as_a_float_or_as_text(relay, upstream):
+    items = [{"delay_ms": delay} for delay in (60_000, 60_000.0, "60000")]
+    jobs = map(relay.job, submit_batch(relay, relay.route(upstream.url), items))
+    assert len({job["next_attempt_at"] for job in jobs}) == 1
+
+
 def test_a_batch_sent_again_adds_only_its_new_items(relay, upstream):
     route = relay.route(upstream.url)
     a, b, a_again = submit_batch(relay, route, [{"idempotency_key": key} for key in "aba"])

@@ -115,6 +115,12 @@ def test_a_job_in_flight_has_no_response_and_cannot_be_cancelled(relay, upstream
     relay.wait_for_job(id)
 
 
+def test_a_job_for_a_forbidden_address_fails_unsent(relay, upstream):
+    id = relay.submit(relay.route(upstream.url, allow_private_network=False))
+    assert relay.wait_for_job(id, "failed")["cause"] == "forbidden_address"
+    assert upstream.requests == []
+
+
 def test_a_damaged_request_fails_alone(relay, upstream):
     route = relay.route(upstream.url)
     damaged, sound = submit_batch(relay, route, [{"delay_ms": 2000}] * 2)

@@ -1,0 +1,36 @@
+import asyncio
+
+import psycopg
+
+from delivery.batcher import Batcher
+
+
+def written(items, failure=None):
+    """The groups that were tried and each item's answer. An item is its size in MB; 0 is bad."""
+    groups = []
+
+    async def write(group):
+        groups.append(group)
+        if 0 in group:
+            raise failure
+        return group
+
+    async def submit():
+        together = Batcher(write, lambda megabytes: megabytes * 2**20)
+        return await asyncio.gather(*map(together, items), return_exceptions=True)
+
+    return groups, asyncio.run(submit())
+
+
+def test_a_group_is_bounded_in_bytes_and_never_empty():
+    assert written([10, 10, 10, 10, 50, 1]) == ([[10] * 3, [10], [50], [1]], [10] * 4 + [50, 1])
+
+
+def test_a_bad_item_fails_alone():
+    error = ValueError()
+    assert written([1, 0, 2, 3], error)[1] == [1, error, 2, 3]
+
+
+def test_an_outage_fails_the_group_at_once():
+    error = psycopg.OperationalError()
+    assert written([1, 0, 2], error) == ([[1, 0, 2]], [error] * 3)
