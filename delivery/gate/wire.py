@@ -29,6 +29,7 @@ _PARTS = (
     "budgets",
     "guesses",
     "inference",
+    "blocks",
     "learning",
     "admit",
     "main",

@@ -50,7 +50,9 @@ do
   function breaker.hear(lane, reply)
     if reply.outcome == 'failed' or reply.outcome == 'barred' then
       count_failure(lane, reply)
-    elseif reply.outcome == 'served' and reply.sent_at >= (lane.failing_since or 0) - SAME_MOMENT then
+    elseif
+      reply.outcome == 'served' and reply.sent_at >= (lane.failing_since or 0) - SAME_MOMENT
+    then
       note_flakiness(lane, reply.count)
       breaker.close(lane)
     end

@@ -28,7 +28,9 @@ do
     if reading.reset and reading.reset > 0 and used > 0 then
       return used / reading.reset
     end
-    local measured = not reading.reset and budget.unit == 'requests' and measured_refill(budget, reading)
+    local measured = not reading.reset
+      and budget.unit == 'requests'
+      and measured_refill(budget, reading)
     return measured or budget.refill
   end
 

@@ -3,7 +3,8 @@
 local budgets = {}
 do
   local MOST_BUDGETS, LARGEST = 8, 1e15
-  local NEAR, CLEAR = 0.1, 0.25 -- `limit_near` is raised at the first, and again only after the second
+  -- `limit_near` is raised at the first, and again only after the second.
+  local NEAR, CLEAR = 0.1, 0.25
 
   local function kind_of(budget)
     return budget.is_bucket and buckets or windows
@@ -39,14 +40,15 @@ do
     end
   end
 
-  -- Some upstreams show whichever window is nearest under one name, so the limit is part of the key.
+  -- Some upstreams show whichever window is nearest under one name, so the key has the limit.
   local function budget_for(lane, announced, limit)
     local name = announced.name:sub(1, 64)
     local key = announced.bucket and name or name .. '/' .. (limit or '')
     lane.budgets = lane.budgets or {}
     if not lane.budgets[key] then
       make_room(lane.budgets)
-      lane.budgets[key] = { name = name, unit = announced.unit, is_bucket = announced.bucket or nil }
+      lane.budgets[key] =
+        { name = name, unit = announced.unit, is_bucket = announced.bucket or nil }
     end
     return lane.budgets[key]
   end
@@ -63,11 +65,14 @@ do
   -- Returns whether the budget is too low for one more request.
   local function read(lane, announced, reply, load)
     local reading, limit = reading_of(announced, reply), bounded(announced.limit, 1, LARGEST)
-    if not reading.remaining and not (limit and (reading.window or announced.unit == 'concurrent')) then
+    if
+      not reading.remaining and not (limit and (reading.window or announced.unit == 'concurrent'))
+    then
       return false
     end
     local budget = budget_for(lane, announced, limit)
-    budget.limit = max(limit or max(budget.limit or 0, reading.remaining + 1), reading.remaining or 0, 1)
+    budget.limit =
+      max(limit or max(budget.limit or 0, reading.remaining + 1), reading.remaining or 0, 1)
     budget.heard_at, budget.is_advisory = now, announced.advisory or nil
     if budget.log then
       history.postpone(budget.log, reply)

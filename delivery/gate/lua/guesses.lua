@@ -8,6 +8,7 @@ do -- An even rate, raised in steps. Each step that lasts makes the next one twi
   local shape = guesses.rate
   local SLOWEST = 1 / (15 * MINUTE)
   local GENTLEST, BOLDEST = 0.01, 1
+  local STEPS_REMEMBERED = 5
   local NEAR = 0.95
   local OUTGROWN = 16 -- times the rate learned: the limit is gone
 
@@ -16,7 +17,7 @@ do -- An even rate, raised in steps. Each step that lasts makes the next one twi
   function shape.new(guess)
     guess.shape, guess.rate = 'rate', max(guess.rate, SLOWEST)
     guess.first_caution = guess.caution
-    guess.first_rate, guess.step_began, guess.step_served = guess.rate, now, 0
+    guess.first_rate, guess.steps = guess.rate, { { began = now, served = 0 } }
     return guess
   end
 
@@ -36,12 +37,12 @@ do -- An even rate, raised in steps. Each step that lasts makes the next one twi
 
   local function step_up(guess)
     local gain = guess.gain
-    if is_near_ceiling(guess) then
-      guess.caution = 0
-    elseif guess.ceiling then
+    if is_near_ceiling(guess) and guess.caution > 0 then
+      guess.caution, gain = 0, min(gain, 2 * GENTLEST)
+    elseif guess.ceiling and not is_near_ceiling(guess) then
       gain = clamp((guess.ceiling / guess.rate - 1) / 3, GENTLEST, gain)
     end
-    guess.lasted_at_rate, guess.last_step = guess.rate, now - guess.step_began
+    guess.lasted_at_rate = guess.rate
     guess.rate, guess.gain = guess.rate * (1 + gain), min(2 * gain, BOLDEST)
   end
 
@@ -50,13 +51,15 @@ do -- An even rate, raised in steps. Each step that lasts makes the next one twi
   end
 
   function shape.served(guess, _, reply)
-    guess.step_served = guess.step_served + reply.count
-    if now - guess.step_began >= step_length(guess) and guess.step_served >= 4 then
-      local was_in_use = guess.step_served > 0.8 * guess.rate * (now - guess.step_began)
+    local step = guess.steps[1]
+    step.served = step.served + reply.count
+    if now - step.began >= step_length(guess) and step.served >= 4 then
+      local was_in_use = step.served > 0.8 * guess.rate * (now - step.began)
       if was_in_use or now - (guess.held_at or 0) < 100 then
         step_up(guess)
       end
-      guess.step_began, guess.step_served = now, 0
+      table.insert(guess.steps, 1, { began = now, served = 0 })
+      guess.steps[STEPS_REMEMBERED + 1] = nil
     end
     return guess.rate < OUTGROWN * guess.first_rate or guess.gain < BOLDEST or guess.rate < 0.2
   end
@@ -69,31 +72,50 @@ end
 do -- So many requests within any window. When they are spent, one more tests the limit.
   local shape = guesses.window
   local MOST_WINDOWS_UNTESTED = 4
-  local TEST_SLACK = 100
+  local TEST_SLACK = 100 -- how late a test may go
+  local CLEAR_OF_THE_REST = 150 -- so that it overtakes none of them
 
-  -- The window that was spent at `spent_at` has ended, and the probe that showed it counts too.
-  function shape.new(limit, span, spent_at)
-    local log = history.new(spent_at, limit)
-    history.add(log, now, 1, span)
-    return { shape = 'window', limit = limit, span = span, log = log, untested = 1, test_after = 0 }
+  -- A burst gathers speed, so each quarter of it is taken to have ended this far through.
+  local QUARTERS = { 0.55, 0.75, 0.9, 1 }
+
+  -- The limit was spent between `began` and `ended`. The probe that has just passed counts too.
+  function shape.new(limit, span, began, ended)
+    local log = history.new(began, 0)
+    for _, share in ipairs(QUARTERS) do
+      history.append(log, began + share * (ended - began), limit / 4)
+    end
+    history.append(log, max(now, ended), 1)
+    local guess = { shape = 'window', limit = limit, span = span, log = log, untested = 1 }
+    guess.test_after = ended + span + 250
+    return guess
   end
 
   local function reach(guess, lane)
     return guess.span + timing.margin(lane, guess.span)
   end
 
+  -- If the limit has fallen, a gentler burst has fewer requests in flight when it finds out.
+  local function spread(plan, guess)
+    local interval = min(guess.span / 8, 2 * SECOND) / guess.limit
+    guess.full_at = guess.full_at or now
+    plan:pace({ bucket = guess, interval = interval, credit = 8 * interval, reason = GUESSED })
+  end
+
   -- The test goes a whole number of seconds before the window opens: if it is refused, a wait
   -- rounded up to whole seconds then costs no time.
   local function wait_or_test(plan, guess, opens_at, may_test)
     local wait = opens_at - now
-    local until_test = (wait + TEST_SLACK) % SECOND - TEST_SLACK
-    if now < guess.test_after or wait - until_test < 900 or not may_test then
+    local soonest =
+      max(guess.test_after, plan.lane.last_sent_at + CLEAR_OF_THE_REST, now - TEST_SLACK)
+    local seconds_ahead = floor((opens_at - soonest) / SECOND)
+    local until_test = wait - seconds_ahead * SECOND
+    if not may_test or seconds_ahead < (guess.span > 3 * SECOND and 2 or 1) then
       plan:cap(0, GUESSED, wait)
     elseif until_test > 0 then
       plan:cap(0, GUESSED, until_test)
     else
       plan:cap(1, GUESSED, plan.poll)
-      plan.tests_guess = true
+      plan.tested_opening = opens_at
     end
   end
 
@@ -103,6 +125,7 @@ do -- So many requests within any window. When they are spent, one more tests th
     local room = usable - history.spent_since(guess.log, now - span)
     if room >= 1 then
       plan:cap(room, GUESSED, plan.poll)
+      spread(plan, guess)
     else
       local is_full = history.spent_since(guess.log, now - span) >= guess.limit
       wait_or_test(plan, guess, history.falls_to(guess.log, usable - 1, span), is_full)
@@ -110,8 +133,8 @@ do -- So many requests within any window. When they are spent, one more tests th
   end
 
   function shape.spend(guess, plan, time, count)
-    if plan.tests_guess then
-      guess.test_serial = plan.lane.sent
+    if plan.tested_opening then
+      guess.test_serial, guess.tested_opening = plan.lane.sent, plan.tested_opening
       guess.test_after = now + (guess.untested + 0.5) * guess.span
     end
     history.forget_before(guess.log, now - reach(guess, plan.lane))
@@ -127,7 +150,7 @@ do -- So many requests within any window. When they are spent, one more tests th
     if reply.serial == guess.test_serial then
       guess.test_serial, guess.untested = nil, min(2 * guess.untested, MOST_WINDOWS_UNTESTED)
       history.take_back(guess.log, 1)
-      return true
+      return reply.sent_at + (reply.wait or 0) < guess.tested_opening + 900 -- or it is longer
     end
   end
 
@@ -159,7 +182,8 @@ do -- So many at once. After a run of successes, one more is tried.
 
   function shape.expects_refusal(guess, reply)
     if reply.crowd > guess.proven then
-      guess.run_needed = guess.slots > guess.proven and min(2 * guess.run_needed, LONGEST_RUN) or guess.run_needed
+      guess.run_needed = guess.slots > guess.proven and min(2 * guess.run_needed, LONGEST_RUN)
+        or guess.run_needed
       guess.slots, guess.run = guess.proven, 0
       return true
     end

@@ -11,13 +11,17 @@ do
     return { slice_began = time, slices = { time, amount } }
   end
 
+  function history.append(log, time, amount)
+    local last = #log.slices
+    log.slice_began, log.slices[last + 1], log.slices[last + 2] = time, time, amount
+  end
+
   function history.add(log, time, amount, span)
-    local slices = log.slices
-    local last = #slices
+    local slices, last = log.slices, #log.slices
     if last > 0 and time - log.slice_began < span * WIDENS_BY * last / 2 then
       slices[last - 1], slices[last] = max(slices[last - 1], time), slices[last] + amount
     else
-      log.slice_began, slices[last + 1], slices[last + 2] = time, time, amount
+      history.append(log, time, amount)
     end
   end
 

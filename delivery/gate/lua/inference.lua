@@ -70,7 +70,7 @@ do
     if blocked(cycle) <= BRIEF_BLOCK then
       return after_brief_block(learning, cycle)
     elseif blocked(cycle) > LONG_BLOCK and was_burst(cycle) and not learning.is_no_window then
-      return guesses.window.new(cycle.served, window_of(cycle), cycle.first_refused)
+      return guesses.window.new(cycle.served, window_of(cycle), cycle.began, cycle.first_refused)
     end
     return first_rate(cycle.served / window_of(cycle), cycle)
   end
@@ -80,9 +80,20 @@ do
     if cycle.served <= guess.limit / 10 and guess.span < HOUR then
       local span = window_of({ began = learning.previous_began, resumed = cycle.resumed })
       span = clamp(span, guess.span + SECOND, guess.span + blocked(cycle) + SECOND)
-      return guesses.window.new(guess.limit, span, cycle.resumed - span - SECOND)
+      local long_ago = cycle.resumed - span - SECOND
+      return guesses.window.new(guess.limit, span, long_ago, long_ago)
     end
-    return cycle.served > 0 and from_unpaced(learning, cycle) or nil
+    local next_guess = cycle.served > 0 and from_unpaced(learning, cycle) or nil
+    if
+      next_guess
+      and next_guess.log
+      and cycle.served > 0.8 * guess.limit
+      and cycle.served < guess.limit
+    then
+      next_guess.limit = ceil(0.96 * next_guess.limit) -- just short: another client has the rest
+      next_guess.test_after = now + 20 * next_guess.span
+    end
+    return next_guess
   end
 
   local function after_slots(learning, cycle, guess)
@@ -100,10 +111,18 @@ do
     return learning.is_bucket and unspent < 0.8 * depth and depth > 10
   end
 
-  -- A step that lasted is safe, but for what it may have drawn from a shallow bucket.
-  local function rate_of_last_step(learning, guess)
-    local drawn = (learning.depth or 0) / guess.last_step
-    return guess.lasted_at_rate - (drawn < guess.rate / 3 and drawn or guess.rate / 100)
+  -- Whatever passed beyond the bucket's depth was its refill. Returns the best such estimate from
+  -- the last few steps, and how far off it may be: the count is uncertain by a few requests.
+  local function beyond_depth(depth, cycle, guess)
+    local served, best, doubt = 0, 0, huge
+    for _, step in ipairs(guess.steps) do
+      served = served + step.served
+      local taken = max(cycle.first_refused - step.began, 1)
+      if (served - depth) / taken > best then
+        best, doubt = (served - depth) / taken, 2.5 / taken
+      end
+    end
+    return best > 0 and best + doubt or 0, doubt
   end
 
   -- The highest rate that the cycle shows to be safe, and the lowest that it shows not to be.
@@ -112,13 +131,18 @@ do
       local rate = refill(learning, cycle)
       return SAFETY * rate, rate
     end
-    local step = max(cycle.first_refused - guess.step_began, 1)
-    local beyond_depth = (guess.step_served - (learning.depth or huge)) / step
-    local proven = max(cycle.served / length(cycle), beyond_depth)
-    local cut = 0.03 + 0.3 * blocked(cycle) / length(cycle)
-    local likely = guess.lasted_at_rate and rate_of_last_step(learning, guess)
-      or (1 - cut) * min(guess.rate, cycle.served / active(cycle))
-    return min(max(SAFETY * proven, likely), SAFETY * guess.rate), guess.rate
+    local depth = learning.depth or huge
+    local bound, doubt = beyond_depth(depth, cycle, guess)
+    local safe, ceiling = SAFETY * max(cycle.served / length(cycle), bound), guess.rate
+    if depth < guess.rate * guess.span / 3 and bound > 0 then
+      ceiling = clamp(bound + doubt, safe, ceiling)
+    elseif guess.lasted_at_rate then
+      safe = max(safe, 0.99 * guess.lasted_at_rate)
+    else
+      local cut = 0.03 + 0.3 * blocked(cycle) / length(cycle)
+      safe = max(safe, (1 - cut) * min(guess.rate, cycle.served / active(cycle)))
+    end
+    return min(safe, SAFETY * guess.rate), min(ceiling, guess.rate)
   end
 
   local function after_rate(learning, cycle, guess)
@@ -127,7 +151,8 @@ do
     end
     local rate, ceiling = bracket(learning, cycle, guess)
     local is_confirmed = guess.caution and math.abs(rate / guess.first_rate - 1) < 0.05
-    local caution = max(is_confirmed and 2 * guess.first_caution or 0, 12 * blocked(cycle), FIRST_CAUTION)
+    local caution =
+      max(is_confirmed and 2 * guess.first_caution or 0, 12 * blocked(cycle), FIRST_CAUTION)
     return guesses.rate.new({
       rate = rate,
       gain = clamp((ceiling / rate - 1) / 3, 0.01, 1),
@@ -141,7 +166,8 @@ do
   -- The backlog that has gathered will measure it afresh.
   local function saw_too_little(cycle, guess)
     local is_mostly_block = blocked(cycle) > max(30 * SECOND, active(cycle))
-    return blocked(cycle) > HOUR or is_mostly_block and (guess and guess.rate or not was_burst(cycle))
+    return blocked(cycle) > HOUR
+      or is_mostly_block and (guess and guess.rate or not was_burst(cycle))
   end
 
   local AFTER = { rate = after_rate, window = after_window, slots = after_slots }

@@ -1,12 +1,12 @@
 -- Learns a limit from refusals that no announced budget explains. Enough of them block the lane;
 -- single probes find when the block ends; and that cycle gives the next guess at the limit.
+-- A stretch is the traffic between two blocks: when it `began`, and how many were `served`.
 
 local learning = {}
 do
-  local REASON = 'refusals, which single requests are testing'
-  local FIRST_PROBE = 250
   local LONGEST_STRETCH = 2 * MINUTE -- then its older half is dropped
   local NOISY_FOR = 5 * MINUTE
+  local SECOND_LOOK_ALLOWANCE = 2
   local BACKLOG = 16
   local MEMORY = HOUR
   local STRETCH_ENDS_AFTER = 2 * SECOND -- of quiet, on a lane with no guess
@@ -31,49 +31,10 @@ do
     state.previous_began, state.began, state.served = state.began, time, 0
   end
 
-  -- Soon at first, for a bucket; then on whole seconds from the stretch's start, for a window.
-  local function next_probe(lane, state)
-    local block, guess = state.block, state.guess
-    local blocked = now - block.first_refused
-    if guess and guess.rate and blocked < FIRST_PROBE then
-      return now + max(2 / guess.rate, blocked)
-    elseif blocked < FIRST_PROBE then
-      return max(now, block.first_refused + FIRST_PROBE)
-    end
-    local start = state.began + timing.margin(lane, SECOND)
-    local earliest = now + min(blocked / 8, 15 * SECOND)
-    return start + ceil((earliest - start) / SECOND) * SECOND
-  end
-
-  -- Of several waits rounded up to whole seconds, the one that ends first is nearest the truth.
-  local function extend_block(lane, state, reply)
-    local block = state.block
-    local is_news = not block.probe_at or reply.serial > block.serial
-    block.last_refused = max(block.last_refused or 0, reply.sent_at)
-    if is_news then
-      block.probe_at, block.was_named = reply.wait and now or next_probe(lane, state), reply.wait and true
-      block.ends_at = reply.wait and huge or block.probe_at
-    end
-    if reply.wait and block.was_named then
-      block.ends_at = min(block.ends_at, reply.sent_at + min(reply.wait, DAY))
-    end
-  end
-
-  local function begin_block(lane, state, reply)
-    state.block = {
-      first_refused = reply.sent_at,
-      refusal_took = now - reply.sent_at,
-      crowd = state.least_crowd,
-      serial = lane.sent,
-    }
-    lane.halted_at = now
-    extend_block(lane, state, reply)
-  end
-
   local function hear_refusal(lane, state, reply)
     local shape = state.guess and guesses[state.guess.shape]
     if state.block then
-      extend_block(lane, state, reply)
+      blocks.extend(lane, state, reply)
     elseif reply.sent_at < (state.resumed_at or 0) then
       return
     elseif not (shape and shape.expects_refusal and shape.expects_refusal(state.guess, reply)) then
@@ -82,7 +43,7 @@ do
       state.score = state.score + (reply.wait and temper ~= ALONE and NAMED_WEIGHT or 1)
       state.refused = (state.refused or 0) + 1
       if state.score >= temper.blocks_at then
-        begin_block(lane, state, reply)
+        blocks.begin(lane, state, reply)
       end
     end
   end
@@ -91,7 +52,11 @@ do
   -- rate are noise, and pacing is no cure for them.
   local function is_noise(state, guess, cycle)
     local old = state.guess
-    if not (old and old.rate and guess and guess.rate) or old.lasted_at_rate or cycle.served == 0 then
+    if
+      not (old and old.rate and guess and guess.rate)
+      or old.lasted_at_rate
+      or cycle.served == 0
+    then
       state.cuts = nil
       return false
     end
@@ -101,24 +66,33 @@ do
     return cuts.count >= 4 and guess.rate < cuts.from / 2
   end
 
-  local function resume(lane, state, time)
-    local cycle = state.block
-    cycle.served, cycle.began, cycle.resumed = state.served, state.began, min(time, cycle.ends_at)
+  local function take_for_noise(state)
+    state.noise = min(0.2 + 3 * state.cuts.refused / state.cuts.served, 2)
+    state.noisy_until, state.cuts = now + NOISY_FOR, nil
+    state.guess, state.last_cycle = nil, nil
+  end
+
+  local function learn_from(state, cycle)
     local guess = state.guess
     if cycle.served > 0 or guess and guess.shape == 'window' then
       guess = infer(state, cycle)
     end
-    state.noisy_until = nil
     if is_noise(state, guess, cycle) then
-      state.noise = min(0.2 + 3 * state.cuts.refused / state.cuts.served, 2)
-      state.noisy_until = now + NOISY_FOR
-      guess, cycle, state.cuts = nil, nil, nil
+      return take_for_noise(state)
     end
-    state.guess, state.last_cycle = guess, (guess or cycle and cycle.served > 0) and cycle or nil
+    state.guess, state.noisy_until = guess, nil
+    state.last_cycle = (guess or cycle.served > 0) and cycle or nil
+  end
+
+  local function resume(lane, state, time)
+    local cycle = state.block
+    cycle.served, cycle.began, cycle.resumed = state.served, state.began, min(time, cycle.ends_at)
+    learn_from(state, cycle)
     begin_stretch(state, time)
     state.block, state.score, state.refused, state.resumed_at = nil, 0, 0, time
-    if not (state.guess and state.guess.rate) then
-      ramp.restart_with_calls(lane, now, state.last_cycle and not state.guess and 2 or nil)
+    if not (state.guess and state.guess.shape == 'rate') then
+      local looks_again = state.last_cycle and not state.guess
+      ramp.restart_with_calls(lane, now, looks_again and SECOND_LOOK_ALLOWANCE or nil)
     end
   end
 
@@ -149,34 +123,17 @@ do
     end
   end
 
-  -- A slow upstream refuses far sooner than it answers, so what is still in flight has been let in.
-  local function presume_success(lane, state, load)
-    local probed_at, took = lane.last_sent_at or 0, state.block.refusal_took
-    local is_probing = load.flying > 0 and probed_at >= state.block.probe_at
-    if is_probing and lane.sent > state.block.serial and now - probed_at > 3 * took + 50 then
-      state.served = state.served + load.flying - 1
-      resume(lane, state, probed_at)
-    end
-  end
-
-  -- Refusals with no success beside them show no rate. They hold a backlog, but not calls.
-  local function knows_nothing(state)
-    return state.served == 0 and not state.last_cycle
-  end
-
   function learning.restrict(plan)
-    local state = plan.lane.learning
-    if state and state.block and (plan.lane.round_trip or 0) > 5 * state.block.refusal_took then
-      presume_success(plan.lane, state, plan.load)
-      plan.poll = min(plan.poll, 50)
+    local lane, state = plan.lane, plan.lane.learning or NONE
+    if state.block and blocks.probe_has_passed(lane, state.block, plan.load) then
+      state.served = state.served + plan.load.flying - 1 -- and so have those before it
+      resume(lane, state, lane.last_sent_at)
     end
-    if state and now - (state.resumed_at or now) > MEMORY and not state.block then
-      plan.lane.learning = nil
-    elseif state and state.block and plan.ask.for_calls and knows_nothing(state) then
-      return
-    elseif state and state.block then
-      plan:probe(state.block.probe_at, REASON)
-    elseif state and state.guess then
+    if state.block then
+      blocks.restrict(plan, state)
+    elseif now - (state.resumed_at or now) > MEMORY then
+      lane.learning = nil
+    elseif state.guess then
       guesses[state.guess.shape].restrict(plan, state.guess)
     end
   end

@@ -11,7 +11,8 @@ do
   local SCATTER = 20
 
   function ramp.restart(lane, time, allowance)
-    lane.ramp = { allowance = allowance or FIRST_ALLOWANCE, at = time, serial = lane.sent, used = 0 }
+    lane.ramp =
+      { allowance = allowance or FIRST_ALLOWANCE, at = time, serial = lane.sent, used = 0 }
   end
 
   function ramp.restart_with_calls(lane, time, allowance)
@@ -30,7 +31,7 @@ do
     local state = lane.ramp
     local elapsed = max(now - state.at, 0)
     if is_in_use(state) and elapsed < 10 * SECOND then
-      local slowness = timing.slowness(lane)
+      local slowness = timing.is_silent(lane) and 1 or timing.slowness(lane)
       local grown = state.allowance * 2 ^ (slowness * elapsed / DOUBLES_IN)
       state.allowance = min(grown, 2 * state.used + 1)
     elseif elapsed > 0 then
@@ -50,9 +51,12 @@ do
     end
   end
 
-  -- A lane that waits for a budget which it can count on is not idle.
+  -- A lane that waits for a budget which it can count on is not idle, and need not start afresh.
+  -- It keeps more where round trips are slow to win it back.
   function ramp.keep_warm(lane, time)
-    lane.ramp.at = max(lane.ramp.at, time)
+    local state = lane.ramp
+    state.allowance = min(state.allowance, 2 * FIRST_ALLOWANCE + 100 * timing.slowness(lane))
+    state.at = max(state.at, time)
   end
 
   -- Requests that left before a restart are no part of the ramp.

@@ -10,10 +10,13 @@ do
     lane.unevenness = 0.9 * (lane.unevenness or 10) + 0.1 * math.abs(taken - usual)
   end
 
-  -- From 0 for an upstream that answers at once, to 1 for one that is slow or has gone silent.
+  -- From 0 for an upstream that answers at once, to 1 for one that is slow.
   function timing.slowness(lane)
-    local silence = now - (lane.answered_at or -huge)
-    return silence > 400 and 1 or min(lane.round_trip / 200, 1)
+    return min((lane.round_trip or huge) / 200, 1)
+  end
+
+  function timing.is_silent(lane)
+    return now - (lane.answered_at or -huge) > 400
   end
 
   -- How soon to ask again when another process's reply may change the answer.

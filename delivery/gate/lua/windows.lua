@@ -34,7 +34,12 @@ do
     local earliest = reading.sent_at + reading.reset
     earliest = is_whole_seconds(reading.reset) and earliest - SECOND or earliest
     local latest, instant = now + reading.reset, reading.reset_at
-    if instant and not budget.clock_differs and instant > earliest - SECOND and instant < latest then
+    if
+      instant
+      and not budget.clock_differs
+      and instant > earliest - SECOND
+      and instant < latest
+    then
       return instant, min(instant + 10, latest)
     end
     return earliest, latest
@@ -52,7 +57,8 @@ do
 
   local function take_fresh(budget, reading, earliest, latest)
     local last = budget.reading
-    local is_same_window = budget.level and now < budget.earliest
+    local is_same_window = budget.level
+      and now < budget.earliest
       and reading.remaining <= budget.level + reading.crowd
     if last and reading.was_refused and reading.reset_at and reading.sent_at > reading.reset_at then
       budget.clock_differs = true
