@@ -122,7 +122,7 @@ class Job(models.Model):
             # The last four let a list's filters be judged without reading the rows. The condition
             # always holds: it keeps a lookup by id alone from reading this index end to end.
             models.Index(
-                fields=["status", "route", "id", "lane_id", "last_status", "api_key", "last_cause"],
+                fields=["status", "route", "id", "lane_id", "api_key", "last_status", "last_cause"],
                 condition=Q(status__isnull=False),
                 name="job_list",
             ),

@@ -214,7 +214,7 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="job",
             index=models.Index(
-                fields=["status", "route", "id", "lane_id", "last_status", "api_key", "last_cause"],
+                fields=["status", "route", "id", "lane_id", "api_key", "last_status", "last_cause"],
                 condition=models.Q(("status__isnull", False)),
                 name="job_list",
             ),
