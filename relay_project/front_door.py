@@ -82,10 +82,7 @@ class FrontDoor:
         name = unquote(found[2])
         if not snapshot.route(name):
             await self._services.refresh_snapshot(None)
-        route = snapshot.route(name)
-        # A key held to some routes doesn't learn which others exist.
-        caller.require_route(route.name if route else name)
-        if route is None:
+        if (route := snapshot.route_for(caller, name)) is None:
             raise problems.route_not_found()
         return await _VIEWS[found[1]](self._services, inbound, caller, route, found[3])
 

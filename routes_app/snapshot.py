@@ -44,6 +44,12 @@ class Snapshot:
     def route(self, name: str) -> RouteConfig | None:
         return self._by_name.get(name.lower())
 
+    def route_for(self, caller: Caller, name: str) -> RouteConfig | None:
+        """A key held to some routes is refused for any other name, and can't tell which exist."""
+        route = self.route(name)
+        caller.require_route(route.name if route else name)
+        return route
+
     def refresh(self) -> None:
         loaders = (self._load_callers, keyring.load, self._load_routes)
         with connection.cursor() as cursor, self._lock:

@@ -125,9 +125,8 @@ def _order_key(route: RouteConfig, key: str) -> int:
 
 
 def _callback_route(caller: Caller, name: str) -> RouteConfig:
-    if (route := snapshot.route(name.strip())) is None:
+    if (route := snapshot.route_for(caller, name.strip())) is None:
         raise invalid(f"{_named('callback')} must be the name of a route, and none has this one.")
-    caller.require_route(route.name)
     return route
 
 

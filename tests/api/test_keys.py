@@ -171,8 +171,9 @@ def test_a_held_key_reaches_no_other_route_nor_learns_which_exist(relay, upstrea
         about_it = [call for call in admin_calls(name) if name in call[1]]
         for method, path in sending_calls(name) + filters + about_it:
             refusal(relay.request(method, path, key=key), 403, "forbidden")
-    callback = {"X-Relay-Callback": other}
-    refusal(relay.post(f"/api/v1/jobs/{own}", headers=callback, key=key), 403, "forbidden")
+    for name in (other, "no-such-route"):
+        callback = {"X-Relay-Callback": name}
+        refusal(relay.post(f"/api/v1/jobs/{own}", headers=callback, key=key), 403, "forbidden")
 
     assert [route["name"] for route in relay.get("/api/v1/routes", key=key).json()] == [own]
     assert not any(relay.get("/api/v1/stats", key=key).json().values())
