@@ -68,7 +68,7 @@ class Account:
 
     def issue(self, ask: Ask, result: Result) -> list[Ticket]:
         # The script ran at some moment between the asking and the answer. Counting the send time
-        # from the later and the grace from the earlier is safe whenever it was.
+        # from the later, and lateness from the earlier, is safe whenever it was.
         offer = result.offer
         stale_at = math.inf if offer.grace is None else result.asked_at + offer.grace / 1000
         tickets = [
@@ -84,6 +84,7 @@ class Account:
                 offer.serial + place,
                 offer.bytes + place * ask.size,
                 offer.crowd + place,
+                (result.answered_at - result.asked_at) * 1000,
             )
             for place, delay in enumerate(offer.delays or [0.0] * offer.count, 1)
         ]

@@ -68,7 +68,8 @@ class Gate:
                 if not is_open or ticket.stage is not Stage.BOOKED:
                     break
                 if (now := self._link.now()) <= ticket.stale_at:
-                    ticket.stage, ticket.late_ms = Stage.SENT, (now - ticket.send_at) * 1000
+                    ticket.stage = Stage.SENT
+                    ticket.late_ms += (now - ticket.send_at) * 1000
                     break
                 if ticket.is_call or not await self._book_again(ticket):
                     break

@@ -39,7 +39,7 @@ class Ticket(Struct, eq=False, gc=False):
     serial: int = 0  # its place among the lane's sends; 0 if Redis never knew of it
     bytes_through: int = 0  # the lane's bytes sent, up to and with this one
     crowd: int = 0  # the lane's requests in flight, with this one
-    late_ms: float = 0.0  # how long after its send time it really left
+    late_ms: float = 0.0  # how long after `booked_ms` it left, at most
     stage: Stage = Stage.BOOKED
 
 

@@ -27,7 +27,7 @@ async def test_an_overtaken_reply_gives_nothing_back(bench):
 @in_virtual_time
 async def test_a_spent_budget_holds_until_its_reset_and_then_probes(bench):
     await bench.exchange(lane(), announcing(limit=5000, remaining=0, reset_s=3000))
-    assert (await bench.gate.ask_jobs(lane(), 9, 0)).ask_again_s == pytest.approx(3000, abs=0.1)
+    assert (await bench.gate.ask_jobs(lane(), 9, 0)).ask_again_s == pytest.approx(2999.5, abs=0.1)
     with pytest.raises(GateShut, match="quota"):
         await bench.call(lane(), within_s=5000)
     await until(2999.9)

@@ -4,16 +4,17 @@
 local blocks = {}
 do
   local FIRST_PROBE = 250
+  local PAST_THE_SECOND = 100
 
   -- Soon at first, for a bucket; then on whole seconds from the stretch's start, for a window.
-  local function next_probe(lane, state)
+  local function next_probe(state)
     local guess, blocked = state.guess or NONE, now - state.block.first_refused
     if guess.shape == 'rate' and blocked < FIRST_PROBE then
       return now + max(2 / guess.rate, blocked)
     elseif guess.shape ~= 'window' and blocked < FIRST_PROBE then
       return state.block.first_refused + FIRST_PROBE
     end
-    local start = state.began + timing.margin(lane, SECOND)
+    local start = state.began + PAST_THE_SECOND
     local earliest = now + min(blocked / 8, 15 * SECOND)
     if guess.shape == 'window' and state.served > guess.limit / 10 then
       earliest = max(earliest, start + guess.span - SECOND)
@@ -23,12 +24,12 @@ do
 
   -- A named wait is the pause's to keep. Of several that were rounded up to whole seconds, the one
   -- that ends first is nearest the truth.
-  function blocks.extend(lane, state, reply)
+  function blocks.extend(state, reply)
     local block = state.block
     block.last_refused = max(block.last_refused or 0, reply.sent_at)
     if not block.probe_at or reply.serial > block.serial then
       block.was_named = reply.wait and true
-      block.probe_at = reply.wait and now or next_probe(lane, state)
+      block.probe_at = reply.wait and now or next_probe(state)
       block.ends_at = reply.wait and huge or block.probe_at
     end
     if reply.wait and block.was_named then
@@ -44,7 +45,7 @@ do
       serial = lane.sent,
     }
     lane.halted_at = now
-    blocks.extend(lane, state, reply)
+    blocks.extend(state, reply)
   end
 
   -- A slow upstream refuses far sooner than it answers, so a probe that has been out for a while

@@ -75,7 +75,7 @@ do
       max(limit or max(budget.limit or 0, reading.remaining + 1), reading.remaining or 0, 1)
     budget.heard_at, budget.is_advisory = now, announced.advisory or nil
     if budget.log then
-      history.postpone(budget.log, reply)
+      history.postpone(budget.log, reply, timing.arrival(lane, reply, budget.span))
     end
     kind_of(budget).read(budget, lane, reading, load)
     store.keep_until(lane, min(budget.reset_at or budget.full_at, now + 2 * DAY))

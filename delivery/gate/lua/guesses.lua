@@ -105,12 +105,13 @@ do -- So many requests within any window. When they are spent, one more tests th
   -- rounded up to whole seconds then costs no time.
   local function wait_or_test(plan, guess, opens_at, may_test)
     local wait = opens_at - now
+    ramp.keep_warm(plan.lane, opens_at)
     local soonest =
       max(guess.test_after, plan.lane.last_sent_at + CLEAR_OF_THE_REST, now - TEST_SLACK)
     local seconds_ahead = floor((opens_at - soonest) / SECOND)
     local until_test = wait - seconds_ahead * SECOND
     if not may_test or seconds_ahead < (guess.span > 3 * SECOND and 2 or 1) then
-      plan:cap(0, GUESSED, wait)
+      plan:cap(0, GUESSED, timing.ahead_of(wait))
     elseif until_test > 0 then
       plan:cap(0, GUESSED, until_test)
     else
@@ -141,8 +142,8 @@ do -- So many requests within any window. When they are spent, one more tests th
     history.add(guess.log, time, count, guess.span)
   end
 
-  function shape.served(guess, _, reply)
-    history.postpone(guess.log, reply)
+  function shape.served(guess, lane, reply)
+    history.postpone(guess.log, reply, timing.arrival(lane, reply, guess.span))
     return reply.serial ~= guess.test_serial
   end
 

@@ -25,14 +25,14 @@ do
     end
   end
 
-  -- A request left later than it was booked for, and so did those that were booked with it.
-  function history.postpone(log, reply)
+  -- A request arrived later than it was booked for, and so may those that were booked after it.
+  function history.postpone(log, reply, arrived_at)
     local booked_at = reply.sent_at - (reply.late or 0)
     for place = #log.slices - 1, 1, -2 do
       if log.slices[place] < booked_at - 0.01 then
         break
       end
-      log.slices[place] = max(log.slices[place], reply.sent_at)
+      log.slices[place] = max(log.slices[place], arrived_at)
     end
   end
 

@@ -34,7 +34,7 @@ do
   local function hear_refusal(lane, state, reply)
     local shape = state.guess and guesses[state.guess.shape]
     if state.block then
-      blocks.extend(lane, state, reply)
+      blocks.extend(state, reply)
     elseif reply.sent_at < (state.resumed_at or 0) then
       return
     elseif not (shape and shape.expects_refusal and shape.expects_refusal(state.guess, reply)) then
@@ -101,6 +101,7 @@ do
       resume(lane, state, reply.sent_at)
     end
     if reply.sent_at >= state.began then
+      state.began = state.served == 0 and not state.block and reply.sent_at or state.began
       state.served = state.served + reply.count
     end
     if state.score > 0 then

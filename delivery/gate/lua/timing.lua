@@ -24,8 +24,18 @@ do
     return clamp((lane.round_trip or 100) / 4, 10, 250)
   end
 
+  -- A reply that is slower than usual may have been held up on its way there.
+  function timing.arrival(lane, reply, span)
+    return clamp(now - (lane.round_trip or 0), reply.sent_at, reply.sent_at + min(span / 10, 500))
+  end
+
+  -- A long wait goes through the broker, which may be late: its end is better slept in the worker.
+  function timing.ahead_of(wait)
+    return wait > 1.5 * SECOND and wait - 500 or wait
+  end
+
   -- Two requests sent a window apart may arrive closer together than that, by about this much.
   function timing.margin(lane, span)
-    return min(5 + 3 * (lane.unevenness or 10), max(span / 20, 50), 500)
+    return min(5 + 2 * (lane.unevenness or 10), max(span / 20, 50), 500)
   end
 end

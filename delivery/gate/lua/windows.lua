@@ -45,12 +45,20 @@ do
     return earliest, latest
   end
 
+  -- A lone probe may well be refused, and one window's surprise may be the network's doing.
+  local function is_refused_again(budget, reading)
+    if reading.was_refused and reading.remaining < 1 and reading.crowd > 1 then
+      local since_last = now - (budget.surprised_at or -huge)
+      budget.surprised_at = now
+      return since_last > budget.span / 2 and since_last < SHARED_FOR * budget.span
+    end
+  end
+
   local function watch_for_others(budget, lane, reading)
     local used, since = budget.limit - reading.remaining, reading.sent_at - reach(budget, lane)
     local is_known = since > remembered_from(budget, lane)
     local is_more_than_ours = is_known and used > history.spent_since(budget.log, since)
-    -- A lone probe may well be refused; one of a crowd was counted on.
-    if is_more_than_ours or reading.was_refused and reading.remaining < 1 and reading.crowd > 1 then
+    if is_more_than_ours or is_refused_again(budget, reading) then
       budget.shared_until = now + SHARED_FOR * budget.span
     end
   end
@@ -163,7 +171,7 @@ do
     elseif left >= 1 or wait <= 0 then
       plan:cap(0, reason, wait > 0 and min(wait, plan.poll) or plan.poll)
     else
-      plan:shut(reason, wait)
+      plan:shut(reason, timing.ahead_of(wait), wait)
       ramp.keep_warm(plan.lane, opens_at < huge and now + wait or now)
     end
   end
