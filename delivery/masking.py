@@ -9,6 +9,7 @@ from itertools import islice
 from urllib.parse import quote, unquote
 
 from delivery.partitions import is_secret_header
+from delivery.reply import StoredReply
 from delivery.request import Request
 from routes_app.config import RouteConfig
 from routes_app.destination import MASK, masked, secrets_in
@@ -17,6 +18,7 @@ from routes_app.destination import MASK, masked, secrets_in
 _SHORTEST = 6
 # A caller can write thousands of things that look like one, and each costs a pass over the text.
 _MOST_SECRETS, _MOST_PARTS = 300, 50
+_ABOUT_THE_BYTES = (b"content-encoding", b"content-length")
 _SECRET_NAME = (
     r"[\w-]{0,40}(?:passw(?:or)?d|passphrase|secret|token|authorization|credential"
     r"|(?:api|access|private|secret)[-_]?key)"
@@ -42,17 +44,31 @@ class Masker:
 
     def text(self, text: str, *, cut: bool = False) -> str:
         """`cut`: the text stops short, perhaps in the middle of a secret."""
-        for secret in self._secrets:
-            text = text.replace(secret, MASK)
-        if cut:
-            text = self._without_last_fragment(text)
+        text = self._without_known(text, cut)
         return _LOOKS_SECRET.sub(lambda found: "".join(found.groups("")) + MASK, text)
+
+    def reply(self, reply: StoredReply) -> StoredReply:
+        """The reply as it came, unless it quotes one of the secrets."""
+        headers = [(name, self._bytes(value, cut=False)) for name, value in reply.headers]
+        body, cut = reply.decoded()
+        if (hidden := self._bytes(body, cut)) == body:
+            return StoredReply(reply.status, headers, reply.body, reply.cut)
+        headers = [header for header in headers if header[0].lower() not in _ABOUT_THE_BYTES]
+        return StoredReply(reply.status, headers, hidden, cut)
 
     def url(self, url: str) -> str:
         return self.text(masked(url))
 
     def headers(self, headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
         return [(name, MASK if is_secret_header(name) else self.url(v)) for name, v in headers]
+
+    def _bytes(self, data: bytes, cut: bool) -> bytes:
+        return self._without_known(data.decode("latin-1"), cut).encode("latin-1")
+
+    def _without_known(self, text: str, cut: bool) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return self._without_last_fragment(text) if cut else text
 
     def _without_last_fragment(self, text: str) -> str:
         for secret in self._secrets:

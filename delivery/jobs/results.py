@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from delivery import events
 from delivery.attempt import Attempt
 from delivery.jobs.claims import Claimed
+from delivery.masking import Masker
 from delivery.reply import MAX_STORED_BYTES, StoredReply
 from delivery.request import lane_of
 from delivery.retry import Decision
@@ -57,7 +58,11 @@ def after_attempt(job: Claimed, attempt: Attempt, failure: Decision | None) -> R
     if verdict.unanswered or verdict.cause in (Cause.ACCEPTED, Cause.REJECTED, Cause.SERVER_ERROR):
         row.outcome_unknown = verdict.unanswered
     limit = _EARLIER_REPLY_BYTES if row.status == "queued" else MAX_STORED_BYTES
-    return Result(job, row, StoredReply.of(attempt.reply, limit) if attempt.reply else None)
+    reply = StoredReply.of(attempt.reply, limit) if attempt.reply else None
+    if reply and failure:
+        # A refusal often quotes the credential, and goes on to operators and callbacks.
+        reply = Masker(attempt.errand.route, attempt.errand.request).reply(reply)
+    return Result(job, row, reply)
 
 
 def put_back(job: Claimed, wait_s: float | None = None) -> Result:

@@ -104,6 +104,16 @@ def test_the_final_response_is_kept(relay, upstream, reply, body, cut):
     assert kept.headers["Content-Security-Policy"].startswith("sandbox")
 
 
+def test_a_failure_that_quotes_the_credential_is_kept_without_it(relay, upstream):
+    body = gzip.compress(b"The key upstream-token-1 may not do this.")
+    upstream.script(Reply(403, {"Content-Encoding": "gzip", "X-Seen": "upstream-token-1"}, body))
+    headers = {"Authorization": "Bearer upstream-token-1"}
+    job = relay.wait_for_job(relay.submit(relay.route(upstream.url), headers=headers), "failed")
+    assert job["response"]["headers"] == [["X-Seen", "********"]]
+    response = relay.get(f"/api/v1/jobs/{job['id']}/response")
+    assert response.text == "The key ******** may not do this."
+
+
 def test_a_job_in_flight_has_no_response_and_cannot_be_cancelled(relay, upstream):
     upstream.script(Reply(delay=(answer := threading.Event())))
     id = relay.submit(relay.route(upstream.url))
