@@ -73,6 +73,7 @@ def others(slots, latency_s):
 
 TUNED = {
     "backlog": backlogs(40, 5, 100) | others(10, 0.2),
+    "busy machine": backlogs(40, 5, 40, stall_s=0.15),
     "fast upstream": backlogs(40, 3, 40, latency_s=0.003),
     "steady, 130%": backlogs(40, 5, 100, arrivals_per_s=52, jobs=1500),
     "steady, 50%": backlogs(40, 5, 100, arrivals_per_s=20, jobs=600),

@@ -32,6 +32,7 @@ class Scenario:
     rival_per_s: float = 0  # a second client, which the gate cannot see
     change: tuple[float, float] | None = None  # at this time, the limits are multiplied by this
     stray_share: float = 0  # of requests, refused with a bare 429 for no reason
+    stall_s: float = 0  # one claim in ten takes up to this much longer, as on a busy machine
     backoff_s: float = JOB_DEFAULTS.base_backoff_s
 
 
@@ -159,7 +160,9 @@ class Simulation:
             await asyncio.sleep(self.dice.uniform(0.001, 0.004))
 
     async def claim(self, gate, tickets, ended):
-        await asyncio.sleep(self.dice.uniform(0.002, 0.008) if tickets else 0)
+        if tickets:
+            stall_s = self.scenario.stall_s if self.dice.random() < 0.1 else 0
+            await asyncio.sleep(self.dice.uniform(0.002, 0.008 + stall_s))
         for ticket in tickets:
             if self.queue and self.queue[0].due_at <= clock():
                 self.tasks.create_task(self.attempt(gate, ticket, self.queue.pop(0), ended))

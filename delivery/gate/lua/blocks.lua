@@ -14,7 +14,7 @@ do
     elseif guess.shape ~= 'window' and blocked < FIRST_PROBE then
       return state.block.first_refused + FIRST_PROBE
     end
-    local start = state.began + PAST_THE_SECOND
+    local start = max(state.began, state.first_sent or 0) + PAST_THE_SECOND
     local earliest = now + min(blocked / 8, 15 * SECOND)
     if guess.shape == 'window' and state.served > guess.limit / 10 then
       earliest = max(earliest, start + guess.span - SECOND)

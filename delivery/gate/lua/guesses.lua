@@ -110,7 +110,9 @@ do -- So many requests within any window. When they are spent, one more tests th
       max(guess.test_after, plan.lane.last_sent_at + CLEAR_OF_THE_REST, now - TEST_SLACK)
     local seconds_ahead = floor((opens_at - soonest) / SECOND)
     local until_test = wait - seconds_ahead * SECOND
-    if not may_test or seconds_ahead < (guess.span > 3 * SECOND and 2 or 1) then
+    if guess.test_serial and plan.load.flying > 0 then
+      plan:cap(0, GUESSED, min(wait, plan.poll))
+    elseif not may_test or seconds_ahead < (guess.span > 3 * SECOND and 2 or 1) then
       plan:cap(0, GUESSED, timing.ahead_of(wait))
     elseif until_test > 0 then
       plan:cap(0, GUESSED, until_test)

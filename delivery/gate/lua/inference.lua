@@ -106,7 +106,8 @@ do
   -- Whether the upstream is a bucket deep enough to have saved all that we left unspent.
   local function lost_nothing(learning, cycle, guess)
     local depth, rate = learning.depth or 0, refill(learning, cycle)
-    learning.is_bucket = learning.is_bucket or not guess.caution and cycle.served < 0.7 * depth
+    local is_second_look = not guess.caution and guess.span <= SECOND
+    learning.is_bucket = learning.is_bucket or is_second_look and cycle.served < 0.7 * depth
     local unspent = rate * blocked(cycle) + (rate - guess.first_rate) * active(cycle) / 2
     return learning.is_bucket and unspent < 0.8 * depth and depth > 10
   end
@@ -139,7 +140,7 @@ do
     elseif guess.lasted_at_rate then
       safe = max(safe, 0.99 * guess.lasted_at_rate)
     else
-      local cut = 0.03 + 0.3 * blocked(cycle) / length(cycle)
+      local cut = 0.03 + 0.3 * blocked(cycle) / max(length(cycle), guess.span)
       safe = max(safe, (1 - cut) * min(guess.rate, cycle.served / active(cycle)))
     end
     return min(safe, SAFETY * guess.rate), min(ceiling, guess.rate)

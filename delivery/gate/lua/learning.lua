@@ -27,6 +27,14 @@ do
     return (state.guess or state.last_cycle) and WARY or DOUBTFUL
   end
 
+  local function weight_of(reply, state, temper)
+    if not reply.wait or temper == ALONE then
+      return 1
+    end
+    local ended_a_burst = now - (state.backlog_at or -huge) < SECOND and state.served >= BACKLOG
+    return ended_a_burst and DOUBTFUL.blocks_at or NAMED_WEIGHT
+  end
+
   local function begin_stretch(state, time)
     state.previous_began, state.began, state.served = state.began, time, 0
   end
@@ -40,7 +48,7 @@ do
     elseif not (shape and shape.expects_refusal and shape.expects_refusal(state.guess, reply)) then
       local temper = temper_of(lane, state)
       state.least_crowd = state.score > 0 and min(state.least_crowd, reply.crowd) or reply.crowd
-      state.score = state.score + (reply.wait and temper ~= ALONE and NAMED_WEIGHT or 1)
+      state.score = state.score + weight_of(reply, state, temper)
       state.refused = (state.refused or 0) + 1
       if state.score >= temper.blocks_at then
         blocks.begin(lane, state, reply)
@@ -101,7 +109,7 @@ do
       resume(lane, state, reply.sent_at)
     end
     if reply.sent_at >= state.began then
-      state.began = state.served == 0 and not state.block and reply.sent_at or state.began
+      state.first_sent = state.served == 0 and reply.sent_at or state.first_sent
       state.served = state.served + reply.count
     end
     if state.score > 0 then

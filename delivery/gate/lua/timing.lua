@@ -36,6 +36,6 @@ do
 
   -- Two requests sent a window apart may arrive closer together than that, by about this much.
   function timing.margin(lane, span)
-    return min(5 + 2 * (lane.unevenness or 10), max(span / 20, 50), 500)
+    return min(8 + 2.5 * (lane.unevenness or 10), max(span / 20, 50), 500)
   end
 end

@@ -17,7 +17,7 @@ do
 
   -- A reply is checked against the window that ended when its request left.
   local function remembered_from(budget, lane)
-    return now - reach(budget, lane) - min(2 * (lane.round_trip or 0), budget.span)
+    return now - reach(budget, lane) - min(2 * (lane.round_trip or 0) + 100, budget.span)
   end
 
   local function is_shared(budget)
