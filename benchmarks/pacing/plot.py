@@ -31,7 +31,7 @@ def _draw(axes, scenario, outcome):
     _count_up(axes, _quota(scenario), color=QUOTA, linewidth=6, label="the quota")
     _count_up(axes, served, color=SERVED, linewidth=1.5, label="delivered")
     _count_up(axes, refused, color=REFUSED, linewidth=1.5, label="refused")
-    axes.text(0.03, 0.92, f"{len(refused):,} refused", color=REFUSED, transform=axes.transAxes)
+    axes.text(SECONDS, 170, f"{len(refused):,} refused", color=REFUSED, ha="right")
     axes.set(xlim=(-0.5, SECONDS), ylim=(-30, 1250))
     axes.spines[["top", "right"]].set_visible(False)
 

@@ -40,12 +40,14 @@ do
     return cycle.served / max(cycle.last_refused - learning.last_cycle.last_refused, 1)
   end
 
-  -- After a long block the limit is a window, and this rate is very likely its own.
+  -- A long block, or one that probes have timed, shows a window: this rate is very likely its own.
   local function first_rate(rate, cycle)
     local guess = { rate = SAFETY * rate, gain = gain_for(cycle), span = SECOND }
     if blocked(cycle) > LONG_BLOCK then
       guess.span = min(window_of(cycle), 5 * blocked(cycle), MINUTE)
       guess.ceiling, guess.caution = not was_burst(cycle) and rate or nil, 3 * guess.span
+    elseif blocked(cycle) > BRIEF_BLOCK and not cycle.was_named and was_burst(cycle) then
+      guess.ceiling, guess.caution = rate, FIRST_CAUTION
     elseif not was_burst(cycle) then
       guess.gain = max(guess.gain, 0.05)
     end
@@ -59,7 +61,7 @@ do
     if not last then
       local looks_again = length(cycle) < 700 or cycle.crowd >= 6
       return not looks_again and first_rate(cycle.served / window_of(cycle), cycle) or nil
-    elseif cycle.crowd >= max(0.75 * last.crowd, 4) and cycle.served >= 2 * cycle.crowd then
+    elseif cycle.crowd >= max(0.75 * last.crowd, 5) and cycle.served >= 2 * cycle.crowd then
       return guesses.slots.new(min(cycle.crowd, last.crowd) - 1)
     end
     learning.is_bucket = cycle.served < last.served
@@ -97,7 +99,8 @@ do
   end
 
   local function after_slots(learning, cycle, guess)
-    if cycle.crowd > 1 and cycle.served >= 2 * guess.slots and blocked(cycle) <= BRIEF_BLOCK then
+    local fits = cycle.crowd > max(3, guess.slots / 3) and cycle.served >= 2 * guess.slots
+    if fits and blocked(cycle) <= BRIEF_BLOCK then
       return guesses.slots.new(min(cycle.crowd, guess.slots) - 1)
     end
     return first_rate(refill(learning, cycle), cycle)
@@ -138,9 +141,10 @@ do
     if depth < guess.rate * guess.span / 3 and bound > 0 then
       ceiling = clamp(bound + doubt, safe, ceiling)
     elseif guess.lasted_at_rate then
-      safe = max(safe, 0.99 * guess.lasted_at_rate)
+      safe, ceiling = max(safe, 0.975 * guess.lasted_at_rate), (guess.lasted_at_rate + ceiling) / 2
     else
-      local cut = 0.03 + 0.3 * blocked(cycle) / max(length(cycle), guess.span)
+      local blocked_share = blocked(cycle) / max(length(cycle), guess.span)
+      local cut = 0.025 + (learning.cuts and 0.3 or 0.1) * blocked_share -- deeper if one has failed
       safe = max(safe, (1 - cut) * min(guess.rate, cycle.served / active(cycle)))
     end
     return min(safe, SAFETY * guess.rate), min(ceiling, guess.rate)
