@@ -18,6 +18,8 @@ os.environ["RELAY_DATA_DIR"] = str(DATA_DIR)
 os.environ["RELAY_SECRET"] = "a-secret-for-the-tests-and-for-nothing-else"
 os.environ["DJANGO_SETTINGS_MODULE"] = "relay_project.settings"
 django.setup()
+# Or xdist's workers would inherit it, and load the settings before they get to this file.
+del os.environ["DJANGO_SETTINGS_MODULE"]
 
 from relay_project import config  # noqa: E402
 from relay_project.launcher import folder, private_postgres, private_redis, reach  # noqa: E402

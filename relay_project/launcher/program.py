@@ -16,6 +16,7 @@ from typing import Any
 
 PR_SET_PDEATHSIG = 1
 LEFTOVER_GRACE_S = 3
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,9 @@ class Program:
 
     def prepare(self) -> None:
         """Runs in the child, between fork and exec."""
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         for fd in self.inherited_fds:
             os.set_inheritable(fd, True)
         if self.pid_file:

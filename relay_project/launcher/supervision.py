@@ -14,7 +14,7 @@ from supervisor.process import Subprocess
 from supervisor.states import ProcessStates, SupervisorStates
 
 from relay_project.launcher import LaunchError, output
-from relay_project.launcher.program import Program
+from relay_project.launcher.program import STOP_SIGNALS, Program
 
 # A start-up sequence. It yields when it must wait, and resumes on the supervisor's next turn.
 Steps = Generator[None, None, None]
@@ -51,6 +51,14 @@ class Child(Subprocess):  # type: ignore[misc]
             output.write([output.as_json(self.program.name, line) for line in lines])
         else:
             self.said += lines
+
+    def spawn(self) -> None:
+        # Just after the fork the child has this process's handlers, which would swallow a stop.
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            super().spawn()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def get_execv_args(self) -> tuple[str, list[str]]:
         return self.program.argv[0], list(self.program.argv)

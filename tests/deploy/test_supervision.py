@@ -56,3 +56,10 @@ def test_children_may_hold_many_sockets():
         line = process.stdout.readline()
         process.terminate()
     assert int(json.loads(line)["message"]) >= min(hard, 20_000)
+
+
+def test_a_child_that_is_stopped_before_it_has_started_still_stops():
+    dawdle = "import os, time; os.register_at_fork(after_in_child=lambda: time.sleep(1))\n"
+    script = dawdle + SUPERVISE.replace("    yield\n", "    raise ValueError\n    yield\n")
+    argv = [sys.executable, "-c", script, "print('started'); input()"]
+    assert b"started" not in subprocess.run(argv, capture_output=True, timeout=60).stdout
