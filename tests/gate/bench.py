@@ -82,7 +82,7 @@ class Bench:
         for ticket in tickets:
             self.gate.report(ticket, verdict)
             self.gate.release(ticket)
-        await asyncio.sleep(0.001)
+        await asyncio.sleep(0.003)  # until Redis has heard
 
     async def exchange(self, lane, verdict=OK, count=1):
         """Sends up to `count` jobs that all get this verdict, and returns how many went."""

@@ -44,3 +44,8 @@ def test_stray_refusals_do_not_slow_a_lane(redis):
 def test_traffic_under_the_limit_gains_no_delay(redis, upstream):
     outcome = simulate(backlogs(40, 5, 100, arrivals_per_s=20, jobs=150)[upstream], redis, seed=0)
     assert quantiles(outcome.first_waits, n=100)[-1] < 0.03  # the simulated worker's own time
+
+
+def test_a_bucket_that_refills_far_faster_than_guessed_is_measured(redis):
+    scenarios = backlogs(30, 3, 60, latency_s=0.05, change=(10, 2), jobs=1400)
+    assert simulate(scenarios["announced: bucket with no reset"], redis, seed=1000).pace > 0.85

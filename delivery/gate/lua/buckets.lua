@@ -10,16 +10,18 @@ do
     return budget.limit - max(budget.full_at - now, 0) * budget.refill
   end
 
-  -- With no reset shown, the refill is what came back between two readings.
+  -- With no reset shown, the refill is what came back between two readings. If the bucket is
+  -- full at the second, it may have overflowed, so the refill is at least that.
   local function measured_refill(budget, reading)
-    local start = budget.measured_from
-    if not start or reading.remaining >= budget.limit - 1 then
+    local start, is_full = budget.measured_from, reading.remaining >= budget.limit - 1
+    local elapsed = start and reading.sent_at - start.sent_at or 0
+    if not start or is_full or elapsed >= SECOND then
       budget.measured_from = reading
-    elseif reading.sent_at - start.sent_at >= SECOND then
-      budget.measured_from = reading
+    end
+    if elapsed >= SECOND then
       local regained = reading.remaining - start.remaining + reading.serial - start.serial
-      local refill = max(regained, 0.5) / (reading.sent_at - start.sent_at)
-      return (budget.refill + refill) / 2
+      local refill = max(regained, 0.5) / elapsed
+      return is_full and max(budget.refill, refill) or (budget.refill + refill) / 2
     end
   end
 
