@@ -9,13 +9,15 @@ class DeliveryConfig(AppConfig):
 
     def ready(self) -> None:
         pre_delete.connect(_close_route, sender="routes_app.Route")
-        pre_save.connect(_regroup_jobs, sender="routes_app.Route")
+        pre_save.connect(_apply_to_jobs, sender="routes_app.Route")
 
 
-def _regroup_jobs(instance: Any, **_: object) -> None:
-    from delivery.jobs.regrouping import note_change
+def _apply_to_jobs(instance: Any, **_: object) -> None:
+    from delivery.jobs import recovery, regrouping
 
-    note_change(instance)
+    if instance.pk:
+        regrouping.note_change(instance)
+        recovery.probe_again(instance.pk)
 
 
 def _close_route(instance: Any, **_: object) -> None:

@@ -65,8 +65,8 @@ def replace_headers(route: RouteConfig, lane_id: int, headers: Mapping[str, str]
         if name.lower().endswith("idempotency-key"):
             raise ValueError("Each job keeps its own idempotency key.")
     moved = recovery.rewrite(route, lane_id, headers)
+    recovery.probe_again(route.id)
     for id in {lane_id, *moved}:
-        gate.probe_now(sync_redis(), lane_of(route, id))
         _look_again(route, id)
     return {lane_name(id): jobs for id, jobs in moved.most_common()}
 

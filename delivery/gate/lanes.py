@@ -58,9 +58,11 @@ def forget_lane(redis: Redis, lane: Lane, *, now_s: float | None = None) -> None
     _run(redis, "forget", [lane], now_s)
 
 
-def probe_now(redis: Redis, lane: Lane, *, now_s: float | None = None) -> None:
-    """Lets an open breaker probe at once."""
-    _run(redis, "probe", [lane], now_s)
+def probe_now(redis: Redis, route_id: int, *, now_s: float | None = None) -> None:
+    """Lets the open breakers of a route's latest lanes probe at once."""
+    if ids := active_lane_ids(redis, route_id, MOST_LANES_A_TRIP, now_s=now_s):
+        # A probe reads none of the route's settings.
+        _run(redis, "probe", [Lane(route_id, id, (), None, 0) for id in ids], now_s)
 
 
 def _run(redis: Redis, command: wire.Command, lanes: Sequence[Lane], now_s: float | None) -> bytes:

@@ -11,8 +11,10 @@ from cryptography.exceptions import InvalidTag
 from django.db import OperationalError, transaction
 from psycopg.errors import DeadlockDetected
 from psycopg.types.json import Json
+from redis import RedisError
 
-from delivery import sql
+from delivery import gate, sql
+from delivery.connections import sync_redis
 from delivery.jobs.queries import ROWS_A_STEP, JobFilter, ids_in_steps, ids_in_steps_back, run
 from delivery.jobs.wake import waker
 from delivery.models import Status
@@ -36,6 +38,12 @@ class Tally(NamedTuple):
 def replay(selection: Selection, *, include_unknown: bool = False) -> Tally:
     """Failed jobs start afresh, keeping their history and their idempotency key."""
     return _apply(sql.replay_jobs, selection, include_unknown, [Status.FAILED])
+
+
+def probe_again(route_id: int) -> None:
+    """An operator has acted, so whatever opened the route's breakers may be mended."""
+    with suppress(RedisError):
+        gate.probe_now(sync_redis(), route_id)
 
 
 def cancel(selection: Selection, *, include_unknown: bool = False) -> Tally:
@@ -108,11 +116,15 @@ def _apply(
     else:
         # Whoever names a job has looked at it.
         steps, unknown = _in_steps(sorted(set(selection), reverse=newest_first)), True
-    done = seen = 0
+    done, seen, probed = 0, 0, set[int]()
     for ids in steps:
         parameters = {"ids": ids, "include_unknown": unknown, "statuses": list(map(str, statuses))}
         changed = in_transaction(partial(_change, statement, parameters))
-        waker.wake_all((route_id, 0) for route_id in {route_id for route_id, _ in changed})
+        routes = {route_id for route_id, _ in changed}
+        for route_id in routes - probed if statement is sql.replay_jobs else ():
+            probe_again(route_id)
+            probed.add(route_id)
+        waker.wake_all((route_id, 0) for route_id in routes)
         done, seen = done + len(changed), seen + len(ids)
     return Tally(done, seen - done)
 

@@ -58,5 +58,5 @@ async def test_calls_pass_and_count_as_probes(bench):
 async def test_an_operator_can_have_it_probe_at_once(bench):
     await bench.exchange(lane(), UNAUTHORIZED, 8)
     assert not await bench.jobs(lane())
-    probe_now(bench.redis, lane(), now_s=clock())
+    probe_now(bench.redis, lane().route_id, now_s=clock())
     assert len(await bench.jobs(lane(), 8)) == 1

@@ -1,6 +1,7 @@
 """A change to a route applies to the jobs that are already queued."""
 
 import pytest
+from redis import Redis
 
 from tests.harness import Reply, wait_until
 from tests.jobs.support import change_route, drained, job_ids, let_workers_hear, query, submit_batch
@@ -8,6 +9,11 @@ from tests.jobs.support import change_route, drained, job_ids, let_workers_hear,
 LANE_SIZES = """
     SELECT count(*) FROM delivery_job
     WHERE route_id = (SELECT id FROM routes_app_route WHERE name = %s) GROUP BY lane_id ORDER BY 1
+"""
+POSTPONE_PROBE = """
+    local lane = cmsgpack.unpack(redis.call('GET', KEYS[1]))
+    lane.breaker.probe_at = lane.breaker.probe_at + 3600000
+    redis.call('SET', KEYS[1], cmsgpack.pack(lane), 'KEEPTTL')
 """
 
 
@@ -71,3 +77,27 @@ def test_a_new_partition_frees_jobs_from_a_pause_that_is_not_theirs(relay, upstr
     query(relay, "UPDATE delivery_payload SET request = request || 'x' WHERE job_id = %s", damaged)
     change_route(relay, route, partition_by=["path:1"])
     relay.wait_for_job(held)
+
+
+@pytest.mark.parametrize("action", ["change", "replay"])
+def test_an_operators_action_brings_the_breakers_next_probe_forward(relay, upstream, action):
+    upstream.script(Reply(400), Reply(503))
+    route = relay.route(upstream.url, base_backoff_ms=86_400_000)
+    relay.wait_for_job(relay.submit(route), "failed")
+    submit_batch(relay, route, [{}] * 8)
+    upstream.wait_for(9)
+
+    def lane():
+        return relay.get(f"/api/v1/routes/{route}/lanes").json()[0]
+
+    wait_until(lambda: lane()["breaker_open"] and not lane()["in_flight"])
+    change_route(relay, route, paused=True)
+    # As after a long outage.
+    with Redis.from_url(relay.redis_url) as redis:
+        redis.eval(POSTPONE_PROBE, 1, f"gate:lane:{int(lane()['id'], 16)}")
+    assert lane()["next_probe_s"] > 1000
+    if action == "change":
+        change_route(relay, route, timeout_ms=5000)
+    else:
+        assert relay.post("/api/v1/replay", json={"route": route}).json()["replayed"] == 1
+    assert lane()["next_probe_s"] == 0
