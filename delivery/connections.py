@@ -1,10 +1,12 @@
 """Connections to Redis and PostgreSQL, beside those that Django and Celery keep."""
 
+import asyncio
 import select
 from functools import cache
 from typing import Any, Protocol
 
 import django.db
+import hiredis
 import msgspec
 import psycopg
 import redis
@@ -18,8 +20,11 @@ from routes_app.snapshot import connection_parameters
 Connection = psycopg.AsyncConnection[tuple[Any, ...]]
 Pool = AsyncConnectionPool[Connection]
 
+_REDIS_TIMEOUT_S = 1
 # `from_url` makes clients that don't retry: a repeated command could spend a token twice.
-_REDIS_TIMEOUTS: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
+_REDIS_TIMEOUTS: dict[str, Any] = dict.fromkeys(
+    ["socket_timeout", "socket_connect_timeout"], _REDIS_TIMEOUT_S
+)
 
 # A queue goes from empty to a million rows between two ANALYZEs, so its statistics mislead.
 # Every statement has an index made for it: plan each once, and always through that index.
@@ -43,6 +48,25 @@ def sync_redis() -> redis.Redis:
 
 def async_redis() -> redis.asyncio.Redis:
     return redis.asyncio.Redis.from_url(settings.RELAY_REDIS_URL, **_REDIS_TIMEOUTS)
+
+
+class RedisLine:
+    """One connection, for one command at a time. It takes half the time of a pooled client."""
+
+    def __init__(self) -> None:
+        self._pool = redis.asyncio.ConnectionPool.from_url(
+            settings.RELAY_REDIS_URL, socket_timeout=None
+        )
+        self._connection = self._pool.get_available_connection()  # type: ignore[no-untyped-call]
+
+    async def execute_command(self, *arguments: str | bytes | float) -> Any:
+        async with asyncio.timeout(_REDIS_TIMEOUT_S):
+            await self._pool.ensure_connection(self._connection)
+            await self._connection.send_packed_command(hiredis.pack_command(arguments), False)
+            return await self._connection.read_response()
+
+    async def aclose(self) -> None:
+        await self._pool.aclose()
 
 
 def database_pool(*, size: int, durable: bool = True) -> Pool:
@@ -84,9 +108,8 @@ def is_outage(error: BaseException) -> bool:
     """Whether PostgreSQL itself is the trouble, and not what was asked of it."""
     if isinstance(error, django.db.Error) and error.__cause__:
         error = error.__cause__
-    return isinstance(error, psycopg.OperationalError) and not (error.sqlstate or "").startswith(
-        "4"
-    )
+    # The class 40 is a deadlock or another conflict between transactions.
+    return isinstance(error, psycopg.OperationalError) and (error.sqlstate or "")[:2] != "40"
 
 
 def is_readable(source: HasFileno) -> bool:

@@ -1,7 +1,5 @@
 """One request from a caller, as plain ASGI gives it, under Relay's limits."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,9 +14,8 @@ Message = Mapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-# A body must average this many bytes a second, after a grace, and never fall silent for longer.
-_SLOWEST_UPLOAD = 10_000
-_GRACE_S = 10
+_MAX_BODY_BYTES: int = settings.RELAY_MAX_BODY_BYTES
+_MAX_HELD_BYTES: int = settings.RELAY_MAX_HELD_BYTES
 _ANNOUNCE_A_BODY = ("content-length", "transfer-encoding")
 
 
@@ -35,8 +32,10 @@ class Inbound:
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope, self.receive, self.send = scope, receive, send
+        # Taken out of the scope, so that thousands of waiting calls don't hold them twice.
         self.headers: HeaderList = [
-            (name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]
+            (name.decode("latin-1"), value.decode("latin-1"))
+            for name, value in scope.pop("headers")
         ]
         self.responded = self._body_read = False
         self._held = 0
@@ -50,23 +49,24 @@ class Inbound:
     async def read_request(self, method: str, path: str) -> Request:
         query = self.scope["query_string"].decode("latin-1")
         request = new_request(method, path, query, self.headers, b"")
-        request.body = await self.read_body(settings.RELAY_MAX_BODY_BYTES)
+        request.body = await self.read_body(_MAX_BODY_BYTES)
         return request
 
     async def read_body(self, limit: int) -> bytes:
         if declared := int(self.header("content-length") or 0):
             _require_room(declared, declared, limit)
-        body, started = bytearray(), time.monotonic()
-        while not self._body_read:
-            allowed_s = started + _GRACE_S + self._held / _SLOWEST_UPLOAD - time.monotonic()
-            message = await self._next_message(min(allowed_s, _GRACE_S))
-            chunk = message["body"]
+        # A caller that dawdles is cut off by the server, and shows here as one that has gone.
+        body = bytearray()
+        while (message := await self.receive())["type"] == "http.request":
+            chunk: bytes = message["body"]
             _require_room(len(chunk), self._held + len(chunk), limit)
             self._held += len(chunk)
             Inbound.held_by_process += len(chunk)
+            if not message["more_body"]:
+                self._body_read = True
+                return b"".join((body, chunk)) if body else chunk
             body += chunk
-            self._body_read = not message["more_body"]
-        return bytes(body)
+        raise CallerGone
 
     def release(self) -> None:
         Inbound.held_by_process -= self._held
@@ -91,17 +91,6 @@ class Inbound:
         headers = {"content-type": "application/json", **headers}
         await self.reply(status, headers, msgspec.json.encode(value))
 
-    async def _next_message(self, within_s: float) -> Message:
-        try:
-            async with asyncio.timeout(within_s):
-                message = await self.receive()
-        except TimeoutError:
-            detail = f"The body came too slowly: under {_SLOWEST_UPLOAD // 1000} KB a second."
-            raise Problem(408, "request_timeout", detail) from None
-        if message["type"] != "http.request":
-            raise CallerGone
-        return message
-
 
 def whole_number(name: str, text: str) -> int:
     """A header's value that must be a count of milliseconds."""
@@ -118,9 +107,9 @@ def too_large(limit: int) -> Problem:
 def _require_room(more: int, total: int, limit: int) -> None:
     if total > limit:
         raise too_large(limit)
-    if Inbound.held_by_process + more > settings.RELAY_MAX_HELD_BYTES:
+    if Inbound.held_by_process + more > _MAX_HELD_BYTES:
         detail = (
-            f"This process holds its limit of {settings.RELAY_MAX_HELD_BYTES / 2**20:.3g} MB "
+            f"This process holds its limit of {_MAX_HELD_BYTES / 2**20:.3g} MB "
             "of request bodies. Try again shortly."
         )
         raise Problem(503, "overloaded", detail, retry_after_s=1)

@@ -6,8 +6,10 @@ follows redirects, keeps cookies, re-quotes URLs, adds headers and drops bytes t
 
 import asyncio
 import errno
+import math
 import socket
 import ssl
+import time
 from functools import lru_cache, partial
 from typing import Any
 
@@ -33,7 +35,6 @@ _KEEP_ALIVE_S = 0.9
 _TRIAL_REST_S = 0.1
 _MAX_REPLY_HEADERS = 1000
 _METHODS_WITH_BODY = frozenset({"POST", "PUT", "PATCH"})
-_NO_TIMEOUT = aiohttp.ClientTimeout()
 
 
 class NoReply(Exception):
@@ -48,6 +49,13 @@ class _Reader(ResponseHandler):
     """aiohttp's reader of one connection, put right about where a reply ends."""
 
     used = False
+
+    def time_out_at(self, deadline: float) -> asyncio.TimerHandle:
+        """Fails the wait for a reply's head. It costs a third of what `asyncio.timeout` does."""
+        return self._loop.call_later(deadline - time.monotonic(), self._time_out)
+
+    def _time_out(self) -> None:
+        self.set_exception(TimeoutError())
 
     def data_received(self, data: bytes) -> None:
         if self._skip_payload or data.startswith((b"204", b"304"), len("HTTP/1.1 ")):
@@ -100,10 +108,10 @@ class Outbound:
         """Sends exactly this, exactly once, and returns when the reply's head has come."""
         head = _head(method, target, route.destination.host_header, headers, len(body))
         origin, connection = route.destination.origin, None
+        deadline = time.monotonic() + timeout_s
         try:
-            async with asyncio.timeout(timeout_s):
-                connection = await self._connect(route)
-                message, stream = await _exchange(connection, head, body, method == "HEAD")
+            connection = await self._connect(route, _connect_within(timeout_s))
+            message, stream = await _exchange(connection, head, body, method == "HEAD", deadline)
         except BaseException as error:
             if connection:
                 hang_up(connection)
@@ -118,10 +126,10 @@ class Outbound:
         for pool in self._pools.values():
             await pool.close()
 
-    async def _connect(self, route: RouteConfig) -> Connection:
+    async def _connect(self, route: RouteConfig, within: aiohttp.ClientTimeout) -> Connection:
         pool, origin = self._pools[route.allow_private_network], route.destination.origin
         while True:
-            connection = await pool.connect(_pool_entry(origin), [], _NO_TIMEOUT)
+            connection = await pool.connect(_pool_entry(origin), [], within)
             protocol, transport = connection.protocol, connection.transport
             if not isinstance(protocol, _Reader) or transport is None or transport.is_closing():
                 connection.close()
@@ -144,10 +152,10 @@ def _head(method: str, target: str, host: str, headers: HeaderList, length: int)
 
 
 async def _exchange(
-    connection: Connection, head: bytes, body: bytes, head_only: bool
+    connection: Connection, head: bytes, body: bytes, head_only: bool, deadline: float
 ) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
     protocol, transport = connection.protocol, connection.transport
-    assert protocol is not None
+    assert isinstance(protocol, _Reader)
     assert transport is not None
     protocol.set_response_params(
         skip_payload=head_only,
@@ -158,10 +166,20 @@ async def _exchange(
         max_headers=_MAX_REPLY_HEADERS,
     )
     transport.writelines((head, body))
-    while True:
-        message, stream = await protocol.read()
-        if message.code >= 200:
-            return message, stream
+    timer = protocol.time_out_at(deadline)
+    try:
+        while True:
+            message, stream = await protocol.read()
+            if message.code >= 200:
+                return message, stream
+    finally:
+        timer.cancel()
+
+
+@lru_cache(maxsize=64)
+def _connect_within(timeout_s: float) -> aiohttp.ClientTimeout:
+    # Or aiohttp would round it up to a whole second.
+    return aiohttp.ClientTimeout(connect=timeout_s, ceil_threshold=math.inf)
 
 
 @lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ import resource
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import django.db
@@ -15,7 +16,7 @@ from django.conf import settings
 from delivery import events
 from delivery.attempt import Sender
 from delivery.batcher import Batcher
-from delivery.connections import Pool, async_redis, database_pool
+from delivery.connections import Pool, RedisLine, async_redis, database_pool
 from delivery.gate import Gate
 from delivery.idempotency import CallKeys
 from delivery.jobs.store import JobStore
@@ -42,8 +43,9 @@ class Services:
     refresh_snapshot: Batcher[None, None]
 
 
+@cache
 def prepare_process() -> None:
-    """Run once before serving. Exits with one clear line if the data can't be opened."""
+    """Runs once, before serving. Exits with one clear line if the data can't be opened."""
     try:
         keyring.load()
         snapshot.keep_fresh()
@@ -70,9 +72,10 @@ async def open_services(role: Role = "web") -> AsyncIterator[Services]:
         stack.push_async_callback(reporter.flush, leaving=True)
         await stack.enter_async_context(in_background(repeat(reporter.flush, FLUSH_EVERY_S)))
         outbound = Outbound(settings.RELAY_CA_FILE)
-        gate = Gate(client, on_event=events.emit)
+        line = RedisLine()
+        gate = Gate(line, on_event=events.emit)
         call_keys = CallKeys(pool)
-        for close in (outbound.aclose, gate.aclose, call_keys.drain):
+        for close in (outbound.aclose, line.aclose, gate.aclose, call_keys.drain):
             stack.push_async_callback(close)
         await stack.enter_async_context(in_background(gate.run(), call_keys.leases.run()))
         yield Services(

@@ -17,7 +17,7 @@ from delivery.connections import fetch
 from delivery.inbound import CallerGone, Inbound, Message, Receive, Scope, Send
 from delivery.jobs.views import submit, submit_batch
 from delivery.relay.view import relay
-from delivery.services import Services, open_services
+from delivery.services import Services, open_services, prepare_process
 from routes_app import auth, problems
 from routes_app.config import Caller
 from routes_app.problems import Problem
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _THROUGH_A_ROUTE = re.compile(r"/api/v1/(relay|jobs|batches)/([^/]+)(.*)")
 _VIEWS = {"relay": relay, "jobs": submit, "batches": submit_batch}
 _NEEDS_NO_KEY = ("/api/v1/docs", "/api/v1/openapi.json")
+_MAX_REQUESTS: int = settings.RELAY_MAX_REQUESTS
 _MAX_DJANGO_BODY = 2**20
 # Each request that Django serves holds a thread.
 _DJANGO_THREADS = 16
@@ -60,6 +61,7 @@ class FrontDoor:
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
+        await asyncio.to_thread(prepare_process)
         async with open_services() as self._services:
             await send({"type": "lifespan.startup.complete"})
             await receive()
@@ -70,10 +72,8 @@ class FrontDoor:
         found = _THROUGH_A_ROUTE.fullmatch(path)
         if not found and path.rstrip("/") in ("/healthz", "/readyz"):
             return await self._report_health(inbound, ready="ready" in path)
-        if self._in_flight > settings.RELAY_MAX_REQUESTS:
-            detail = (
-                f"This process has its limit of {settings.RELAY_MAX_REQUESTS} requests in flight."
-            )
+        if self._in_flight > _MAX_REQUESTS:
+            detail = f"This process has its limit of {_MAX_REQUESTS} requests in flight."
             raise Problem(503, "overloaded", f"{detail} Try again shortly.", retry_after_s=1)
         if not found or (found[1] != "relay" and inbound.scope["method"] != "POST"):
             return await self._pass_to_django(inbound)
@@ -103,8 +103,9 @@ class FrontDoor:
                 await self._authenticate(inbound)
         body = await inbound.read_body(_MAX_DJANGO_BODY)
         # DRF takes a body with no stated length, a chunked one, for no body.
-        others = [header for header in scope["headers"] if header[0] != b"content-length"]
-        scope["headers"] = [*others, (b"content-length", b"%d" % len(body))]
+        headers = [header for header in inbound.headers if header[0] != "content-length"]
+        headers.append(("content-length", str(len(body))))
+        scope["headers"] = [(name.encode(), value.encode("latin-1")) for name, value in headers]
         messages: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive() -> Message:

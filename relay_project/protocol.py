@@ -17,6 +17,9 @@ from routes_app.headers import MAX_HEADER_BYTES
 from routes_app.problems import Problem, invalid
 
 _HEAD_WITHIN_S = 10
+# A body must average this many bytes a second, after a grace, and never fall silent for longer.
+_SLOWEST_UPLOAD = 10_000
+_UPLOAD_GRACE_S = 10
 _LINGER_S = 10
 # A caller that reads nothing for this long has gone, whatever its connection says.
 _READER_SILENCE_S = 600
@@ -32,6 +35,8 @@ class _PipelineFull(Exception):
 
 class _Wire:
     """The transport as replies use it."""
+
+    __slots__ = ("_head", "_loop", "_transport", "closer", "drops_input", "is_closing")
 
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport, self._loop, self.is_closing = transport, loop, transport.is_closing
@@ -65,22 +70,34 @@ class _Wire:
 
 
 class GuardedProtocol(HttpToolsProtocol):
-    # `cycle` is the request last read, which with pipelining is not the one being served.
-    _served: RequestResponseCycle | None = None
-    # What has come since the last whole head or piece of a body. The parser holds all of it.
-    _pending_bytes = 0
-    _head_timer: asyncio.TimerHandle | None = None
-    _reader_timer: asyncio.TimerHandle | None = None
+    # Beside uvicorn's own attributes, these would cost each connection a dictionary of 1.5 KB.
+    __slots__ = (
+        "_body_due_at",
+        "_body_timer",
+        "_head_timer",
+        "_pending_bytes",
+        "_reader_timer",
+        "_served",
+        "_wire",
+    )
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._wire = _Wire(transport, self.loop)
+        # `cycle` is the request last read, which with pipelining is not the one being served.
+        self._served: RequestResponseCycle | None = None
+        # What has come since the last whole head or piece of a body. The parser holds all of it.
+        self._pending_bytes = 0
+        self._body_due_at = 0.0
+        self._head_timer: asyncio.TimerHandle | None = None
+        self._body_timer: asyncio.TimerHandle | None = None
+        self._reader_timer: asyncio.TimerHandle | None = None
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, transport.close
         )
 
     def connection_lost(self, exc: Exception | None) -> None:
-        timers = (self._head_timer, self._reader_timer, self._wire.closer)
+        timers = (self._head_timer, self._body_timer, self._reader_timer, self._wire.closer)
         for timer in filter(None, timers):
             timer.cancel()
         self._unset_keepalive_if_required()
@@ -110,6 +127,7 @@ class GuardedProtocol(HttpToolsProtocol):
         else:
             if self._pending_bytes:
                 self._await_rest_of_head()
+            self._await_rest_of_body()
 
     def on_headers_complete(self) -> None:
         if self._head_timer:
@@ -126,6 +144,7 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._pending_bytes = 0
+        self._body_due_at += len(body) / _SLOWEST_UPLOAD
         super().on_body(body)
 
     def on_response_complete(self) -> None:
@@ -133,9 +152,11 @@ class GuardedProtocol(HttpToolsProtocol):
         if self._wire.closer:
             self.pipeline.clear()
         super().on_response_complete()
+        self._await_rest_of_body()  # of the next request, if one was waiting
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._served, cycle.transport = cycle, self._wire  # type: ignore[assignment]
+        self._body_due_at = self.loop.time() + _UPLOAD_GRACE_S
         if cycle.scope["http_version"] == "1.0":
             app = partial(_serve_unchunked, app, cycle, self.transport)
         super()._start_asgi_task(cycle, app)
@@ -149,6 +170,17 @@ class GuardedProtocol(HttpToolsProtocol):
         elif not self._head_timer and (self.cycle is None or self.cycle.response_complete):
             late = Problem(408, "request_timeout", f"The headers took over {_HEAD_WITHIN_S} s.")
             self._head_timer = self.loop.call_later(_HEAD_WITHIN_S, self._refuse, late)
+
+    def _await_rest_of_body(self) -> None:
+        """Most bodies come with their head, and need no timer."""
+        if self._body_timer:
+            self._body_timer.cancel()
+            self._body_timer = None
+        if (served := self._served) and served.more_body and not served.response_started:
+            detail = f"The body came too slowly: under {_SLOWEST_UPLOAD // 1000} KB a second."
+            within_s = min(self._body_due_at - self.loop.time(), _UPLOAD_GRACE_S)
+            late = Problem(408, "request_timeout", detail)
+            self._body_timer = self.loop.call_later(within_s, self._refuse, late)
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java offers HTTP/2 this way. The parser would drop the body, so it starts over."""

@@ -29,6 +29,7 @@ def serve(sock: socket.socket) -> None:
         timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=_DRAIN_S,
         log_config=None,
+        proxy_headers=False,  # only Django needs them: see asgi.py
         # A caller's path may be a secret, and a relayed reply has the upstream's Date and Server.
         access_log=False,
         server_header=False,

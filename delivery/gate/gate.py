@@ -2,14 +2,12 @@
 
 import asyncio
 
-from redis.asyncio import Redis
-
 from delivery.gate.account import Result
 from delivery.gate.calls import CallQueue, Waiter, ticket_without_redis
-from delivery.gate.link import Clock, EventHandler, Link
+from delivery.gate.link import Clock, EventHandler, Link, Redis
 from delivery.gate.terms import GateShut, GateUnavailable, Grant, Health, Lane, Stage, Ticket
 from delivery.gate.wire import Ask
-from delivery.verdicts.verdict import Verdict
+from delivery.verdicts.verdict import Cause, Verdict
 
 RENEW_EVERY_S = 2.0  # slots lapse after HOLD_MS in holders.lua
 MOST_BOOKINGS = 4
@@ -81,12 +79,13 @@ class Gate:
     def report(self, ticket: Ticket, verdict: Verdict) -> None:
         """Tells the gate how the request fared. Its slot stays held until `release`."""
         if ticket.stage is Stage.SENT or ticket.stage is Stage.BOOKED:
-            self._link.account(ticket.lane).record(ticket, verdict)
+            is_routine = verdict.cause is Cause.ACCEPTED and not verdict.budgets
+            self._link.account(ticket.lane, can_wait=is_routine).record(ticket, verdict)
             self._nudge_calls(ticket.lane)
 
     def release(self, ticket: Ticket) -> None:
         if ticket.stage is not Stage.ENDED:
-            self._link.account(ticket.lane).end(ticket)
+            self._link.account(ticket.lane, can_wait=ticket.stage is Stage.ANSWERED).end(ticket)
             self._nudge_calls(ticket.lane)
 
     async def health(self, lane: Lane) -> Health:

@@ -5,10 +5,10 @@ import logging
 import random
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from itertools import islice
+from typing import Any, Protocol
 
-from redis.asyncio import Redis
 from redis.exceptions import NoScriptError, RedisError
 
 from delivery.gate import wire
@@ -22,6 +22,14 @@ Clock = Callable[[], float]
 
 MOST_LANES_A_TRIP = 500  # Redis serves nobody else while a script runs
 RECONNECT_EVERY_S = 0.1
+# News that changes nothing waits this long for the next question, which it would otherwise delay.
+LINGER_S = 0.002
+
+
+class Redis(Protocol):
+    """All that the gate needs of a client. It sends one command at a time."""
+
+    async def execute_command(self, *arguments: str | bytes | float) -> Any: ...
 
 
 class Link:
@@ -35,15 +43,19 @@ class Link:
         self._process = secrets.token_hex(4)
         self._untold: dict[int, Account] = {}
         self._courier: asyncio.Task[None] | None = None
+        self._departure: asyncio.TimerHandle | None = None
 
-    def account(self, lane: Lane) -> Account:
+    def account(self, lane: Lane, *, can_wait: bool = False) -> Account:
         """The lane's account, which will go to Redis on the next trip."""
         account = self.accounts.get(lane.id)
         if account is None:
             account = self.accounts[lane.id] = Account(lane)
         self._untold[lane.id] = account
         if self._courier is None:
-            self._courier = asyncio.create_task(self._carry())
+            if not can_wait:
+                self._set_out()
+            elif self._departure is None:
+                self._departure = asyncio.get_running_loop().call_later(LINGER_S, self._set_out)
         return account
 
     def ask(self, lane: Lane, ask: wire.Ask, listener: Listener) -> None:
@@ -60,6 +72,11 @@ class Link:
             await asyncio.wait([self._courier], timeout=2)
         if self._courier:
             self._courier.cancel()
+
+    def _set_out(self) -> None:
+        if self._departure:
+            self._departure.cancel()
+        self._departure, self._courier = None, asyncio.create_task(self._carry())
 
     async def _carry(self) -> None:
         try:
@@ -106,12 +123,12 @@ class Link:
         self.is_down = False
         return answers
 
-    async def _run_script(self, notes: list[wire.Note]) -> bytes:
+    async def _run_script(self, notes: list[wire.Note]) -> Any:
         now = self._held_clock() if self._held_clock else None
         arguments = wire.script_arguments(
             "exchange", notes, now, self._process, random.getrandbits(31)
         )
-        run: Callable[..., Awaitable[bytes]] = self._redis.execute_command
+        run = self._redis.execute_command
         try:
             return await run("EVALSHA", wire.SCRIPT_SHA, 0, *arguments)
         except NoScriptError:

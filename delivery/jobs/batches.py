@@ -4,6 +4,7 @@ import asyncio
 import io
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 
 import msgspec
@@ -42,10 +43,6 @@ class Item(Options, forbid_unknown_fields=True):
 
 # Spreadsheets and dataframes write 1000 as 1000.0 or "1000".
 _item_decoder = msgspec.json.Decoder(Item, strict=False)
-# With a field for each item allowed and one more, it builds no list of a million tiny items.
-_FirstItems = msgspec.defstruct(
-    "FirstItems", [(f"item{n}", Raw, Raw()) for n in range(MAX_BATCH_JOBS + 1)], array_like=True
-)
 
 
 async def read_batch(
@@ -98,10 +95,17 @@ def _split(body: bytes) -> list[tuple[int | None, bytes | Raw]]:
 
 def _array_items(body: bytes) -> Iterator[tuple[int | None, bytes | Raw]]:
     try:
-        items = msgspec.structs.astuple(msgspec.json.decode(body, type=_FirstItems))
+        items = msgspec.structs.astuple(msgspec.json.decode(body, type=_first_items()))
     except (ValueError, RecursionError) as error:
         raise invalid(f"The batch starts as a JSON array, but is not one: {error}.") from None
     return ((None, item) for item in items if item)
+
+
+@cache
+def _first_items() -> type[msgspec.Struct]:
+    """A field for each item allowed and one more, so that no list of a million is ever built."""
+    fields = [(f"item{n}", Raw, Raw()) for n in range(MAX_BATCH_JOBS + 1)]
+    return msgspec.defstruct("FirstItems", fields, array_like=True)
 
 
 def _lines(body: bytes) -> Iterator[tuple[int | None, bytes | Raw]]:
