@@ -4,53 +4,26 @@ import json
 import statistics
 import threading
 import time
-from bisect import bisect_left
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.speed.load import batch, fill, load, relay_target
 from benchmarks.speed.report import Row
 from tests.harness import Reply, Upstream, wait_until
 
-LIMIT = 50
-
 
 def measure(stage):
     """Punctuality"""
     with stage.relay(web=2, workers=2) as relay:
-        yield from _limit(relay, 2 * stage.seconds)
         yield from _retries(relay)
         yield from _neighbours(relay, stage.jobs)
     with stage.relay() as relay:
         yield _calls_beside_a_batch(stage, relay)
 
 
-def _limit(relay, seconds):
-    with Upstream() as upstream, ThreadPoolExecutor(4) as pool:
-        route = relay.route(upstream.url, rate_limits=[{"limit": LIMIT, "window_ms": 1000}])
-        fill(relay, route, LIMIT * seconds)
-        ends = time.monotonic() + seconds
-
-        def call_now_and_then():
-            while time.monotonic() < ends:
-                relay.get(f"/api/v1/relay/{route}").raise_for_status()
-                time.sleep(0.15)
-
-        for caller in [pool.submit(call_now_and_then) for _ in range(4)]:
-            caller.result()
-        relay.post("/api/v1/cancel", json={"route": route})
-    times = sorted(request.time for request in upstream.requests if request.time < ends)
-    fullest = max(bisect_left(times, at + 1) - index for index, at in enumerate(times))
-    yield Row(f"Calls and jobs under {LIMIT} a second: the fullest second", fullest)
-    yield Row(
-        "share of the limit used", (len(times) - 1) / (times[-1] - times[0]) / LIMIT * 100, "%"
-    )
-
-
 def _retries(relay):
     """Lateness is what is left after Retry-After and the jitter that Relay says it chose."""
     late_ms = {"job": [], "call": []}
-    for _ in range(10):
+    for _ in range(5):
         for kind, lateness in late_ms.items():
             with Upstream() as upstream:
                 upstream.script(Reply(429, {"Retry-After": "2"}), Reply())
@@ -58,7 +31,7 @@ def _retries(relay):
                 first, second = upstream.requests
             lateness.append((second.time - first.time) * 1000 - wait_ms)
     for kind, lateness in late_ms.items():
-        yield Row(f"A {kind}'s retry after its chosen wait: earliest of 10", min(lateness), "ms")
+        yield Row(f"A {kind}'s retry after its chosen wait: earliest of 5", min(lateness), "ms")
         yield Row("latest", max(lateness), "ms")
 
 

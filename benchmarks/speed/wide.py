@@ -52,9 +52,10 @@ def _calls(stage, relay):
             work, calls(url, connections=connections), direct=direct(url, connections=connections)
         )
     large = {"connections": 4, "body": chat_request(10_000_000)}
-    uploads = calls(upstream, **large)
-    yield rate("with a 10 MB body", uploads, direct=direct(upstream, **large))
-    by_model = calls(upstream, {"partition_by": ["json:model"]}, **large)
+    reader = stage.scripted_upstream  # nginx would answer without reading the body
+    uploads = calls(reader, **large)
+    yield rate("with a 10 MB body", uploads)
+    by_model = calls(reader, {"partition_by": ["json:model"]}, **large)
     yield rate("the same, partitioned by `json:model`", by_model, unpartitioned=uploads)
     url = f"{upstream}/large"
     yield rate("with a 10 MB reply", calls(url, connections=4), direct=direct(url, connections=4))

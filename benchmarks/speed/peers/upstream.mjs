@@ -6,6 +6,7 @@ const event = `data: ${JSON.stringify({ text: "x".repeat(100) })}\n\n`;
 let shutUntil;
 
 const answers = {
+  "/": (response) => response.end(reply),
   "/slow": (response) => setTimeout(() => response.end(reply), 200),
   "/stream": async (response) => {
     response.setHeader("content-type", "text/event-stream");
