@@ -60,9 +60,10 @@ class RedisLine:
         self._connection = self._pool.get_available_connection()  # type: ignore[no-untyped-call]
 
     async def execute_command(self, *arguments: str | bytes | float) -> Any:
+        command = hiredis.pack_command(arguments)  # type: ignore[arg-type]
         async with asyncio.timeout(_REDIS_TIMEOUT_S):
             await self._pool.ensure_connection(self._connection)
-            await self._connection.send_packed_command(hiredis.pack_command(arguments), False)
+            await self._connection.send_packed_command(command, check_health=False)
             return await self._connection.read_response()
 
     async def aclose(self) -> None:

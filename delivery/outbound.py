@@ -75,7 +75,7 @@ class _Reader(ResponseHandler):
 class _Pool(aiohttp.TCPConnector):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._factory = partial[ResponseHandler](_Reader, loop=self._loop)
+        self._factory: Any = partial(_Reader, loop=self._loop)
 
 
 class Outbound:
