@@ -32,6 +32,7 @@ class Scenario:
     rival_per_s: float = 0  # a second client, which the gate cannot see
     change: tuple[float, float] | None = None  # at this time, the limits are multiplied by this
     stray_share: float = 0  # of requests, refused with a bare 429 for no reason
+    stray_headers: dict = field(default_factory=dict)  # what those strays say, if not bare
     stall_s: float = 0  # one claim in ten takes up to this much longer, as on a busy machine
     backoff_s: float = JOB_DEFAULTS.base_backoff_s
 
@@ -201,7 +202,7 @@ class Simulation:
         await asyncio.sleep(one_way_s)
         if self.dice.random() < self.scenario.stray_share:
             self.outcome.strays += 1
-            status, headers = 429, {}
+            status, headers = 429, self.scenario.stray_headers
         else:
             status, headers = self.world.at(clock()).answer(clock(), job.tokens, self.at_upstream)
         self.outcome.arrivals.append((clock() - self.start, status))

@@ -49,3 +49,9 @@ def test_traffic_under_the_limit_gains_no_delay(redis, upstream):
 def test_a_bucket_that_refills_far_faster_than_guessed_is_measured(redis):
     scenarios = backlogs(30, 3, 60, latency_s=0.05, change=(10, 2), jobs=1400)
     assert simulate(scenarios["announced: bucket with no reset"], redis, seed=1000).pace > 0.85
+
+
+def test_stray_refusals_that_name_a_wait_teach_no_limit_beside_an_announced_one(redis):
+    strays = {"stray_share": 0.05, "stray_headers": {"Retry-After": "1"}, "backoff_s": 0.5}
+    scenario = backlogs(6, 10, 60, jobs=900, **strays)["announced: fixed window"]
+    assert simulate(scenario, redis, seed=1).pace > 0.9

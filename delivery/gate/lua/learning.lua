@@ -27,8 +27,9 @@ do
     return (state.guess or state.last_cycle) and WARY or DOUBTFUL
   end
 
-  local function weight_of(reply, state, temper)
-    if not reply.wait or temper == ALONE then
+  -- Beside a budget that has room, a named wait is as likely a passing overload as a second limit.
+  local function weight_of(reply, lane, state, temper)
+    if not reply.wait or temper == ALONE or next(lane.budgets or NONE) then
       return 1
     end
     local ended_a_burst = now - (state.backlog_at or -huge) < SECOND and state.served >= BACKLOG
@@ -48,7 +49,7 @@ do
     elseif not (shape and shape.expects_refusal and shape.expects_refusal(state.guess, reply)) then
       local temper = temper_of(lane, state)
       state.least_crowd = state.score > 0 and min(state.least_crowd, reply.crowd) or reply.crowd
-      state.score = state.score + weight_of(reply, state, temper)
+      state.score = state.score + weight_of(reply, lane, state, temper)
       state.refused = (state.refused or 0) + 1
       if state.score >= temper.blocks_at then
         blocks.begin(lane, state, reply)
