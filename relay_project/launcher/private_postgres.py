@@ -28,7 +28,8 @@ SETTINGS = {
     "port": "5432",
     "unix_socket_directories": ".",
     "max_connections": "400",
-    "shared_buffers": "256MB",
+    # Holds the lists' index of two million jobs. Memory is taken only as it fills.
+    "shared_buffers": "512MB",
     "max_wal_size": "2GB",
     "max_logical_replication_workers": "0",
     "random_page_cost": "1.1",
