@@ -2,28 +2,29 @@
 real-time benchmark run the same ones."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import deque
 from dataclasses import dataclass, field
 from email.utils import formatdate
 
 
 @dataclass
-class Policy:
+class Policy(ABC):
     """So much a window. Subclasses differ in how it comes back."""
 
     limit: float
     window_s: float
     counts_tokens: bool = field(default=False, kw_only=True)
 
-    def left(self, now):
-        raise NotImplementedError
+    @abstractmethod
+    def left(self, now): ...
 
-    def spend(self, now, cost):
-        raise NotImplementedError
+    @abstractmethod
+    def spend(self, now, cost): ...
 
+    @abstractmethod
     def more_in(self, now, cost):
         """Seconds until more comes back; when it is spent, until `cost` can be paid."""
-        raise NotImplementedError
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Read-only lists of tables with millions of rows: paged by a cursor, and never counted."""
 
+from abc import abstractmethod
 from typing import Any, TypeVar
 
 from django.contrib import admin
@@ -44,9 +45,9 @@ class LargeTableAdmin(admin.ModelAdmin[M]):
     # Shows the search box. `newest` does the searching.
     search_fields = ["id"]
 
+    @abstractmethod
     def newest(self, request: HttpRequest, search: str, cursor: str, limit: int) -> list[M]:
         """Raises ValueError if the cursor or a filter is malformed."""
-        raise NotImplementedError
 
     def cursor_of(self, row: M) -> str:
         return str(row.pk)
