@@ -1,5 +1,6 @@
 """A rate-limited API on loopback, with a fixed window, for trying Relay offline."""
 
+import json
 import math
 import time
 
@@ -27,7 +28,8 @@ class DemoUpstream:
         status = 200 if allowed else 429
         print(status, request.method, request.raw_path, flush=True)
         body = {"ok": allowed, "method": request.method, "path": request.path, **self.totals}
-        return web.json_response(body, status=status, headers=self._headers(allowed, reset_s))
+        headers = self._headers(allowed, reset_s)
+        return web.json_response(text=f"{json.dumps(body)}\n", status=status, headers=headers)
 
     def _count(self, now: float) -> tuple[bool, int]:
         """Whether a request is within the limit, and the seconds left in its window."""
