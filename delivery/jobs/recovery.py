@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -37,7 +37,8 @@ class Tally(NamedTuple):
 
 def replay(selection: Selection, *, include_unknown: bool = False) -> Tally:
     """Failed jobs start afresh, keeping their history and their idempotency key."""
-    return _apply(sql.replay_jobs, selection, include_unknown, [Status.FAILED])
+    once = cache(probe_again)  # a route's jobs may fill many steps
+    return _apply(sql.replay_jobs, selection, include_unknown, [Status.FAILED], on_route=once)
 
 
 def probe_again(route_id: int) -> None:
@@ -108,6 +109,7 @@ def _apply(
     unknown: bool,
     statuses: list[Any],
     newest_first: bool = False,
+    on_route: Callable[[int], None] = lambda route_id: None,
 ) -> Tally:
     if isinstance(selection, JobFilter):
         selection = selection.within(*statuses)
@@ -116,14 +118,13 @@ def _apply(
     else:
         # Whoever names a job has looked at it.
         steps, unknown = _in_steps(sorted(set(selection), reverse=newest_first)), True
-    done, seen, probed = 0, 0, set[int]()
+    done = seen = 0
     for ids in steps:
         parameters = {"ids": ids, "include_unknown": unknown, "statuses": list(map(str, statuses))}
         changed = in_transaction(partial(_change, statement, parameters))
         routes = {route_id for route_id, _ in changed}
-        for route_id in routes - probed if statement is sql.replay_jobs else ():
-            probe_again(route_id)
-            probed.add(route_id)
+        for route_id in routes:
+            on_route(route_id)
         waker.wake_all((route_id, 0) for route_id in routes)
         done, seen = done + len(changed), seen + len(ids)
     return Tally(done, seen - done)
