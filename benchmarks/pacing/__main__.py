@@ -12,7 +12,8 @@ from benchmarks.pacing.plot import plot
 from benchmarks.pacing.promises import check_promises
 from benchmarks.pacing.race import CONTENDERS, race
 from benchmarks.pacing.simulator import simulate
-from benchmarks.pacing.upstreams import Upstreams
+from benchmarks.pacing.upstreams import HERE, Upstreams
+from benchmarks.speed.stage import npm_install
 
 
 def print_table(heading, rows):
@@ -44,7 +45,7 @@ def main(context, contender, case, promises, plot_file):
     """Relay beside its peers, against real limiters, in real time."""
     if context.invoked_subcommand:
         return
-    contenders.install()
+    npm_install(HERE)
     names = case or list(CASES)
     with Upstreams() as upstreams:
         outcomes = {who: race(upstreams, who, names) for who in contender or CONTENDERS}

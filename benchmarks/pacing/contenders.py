@@ -14,11 +14,6 @@ from tests.harness import Relay, free_port, wait_until
 EACH_WORKER = 50
 
 
-def install():
-    options = ["--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--silent"]
-    subprocess.run(["npm", "install", *options], cwd=HERE, check=True)
-
-
 def queue_jobs(relay, route, count):
     relay.post(f"/api/v1/batches/{route}", json=[{"body": "x" * 1000}] * count).raise_for_status()
 

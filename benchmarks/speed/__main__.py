@@ -5,9 +5,9 @@ import os
 import platform
 import resource
 
-from benchmarks.speed import headline, rivals, scale, timing, wide
+from benchmarks.speed import headline, scale, timing, wide
 from benchmarks.speed.report import HEADING
-from benchmarks.speed.stage import Stage
+from benchmarks.speed.stage import PEERS, Stage, npm_install
 
 PARTS = {"headline": headline, "timing": timing, "scale": scale, "wide": wide}
 
@@ -18,7 +18,7 @@ parser.add_argument("--jobs", type=int, default=100_000, help="in each backlog")
 options = parser.parse_args()
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (20_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-rivals.install()
+npm_install(PEERS)
 print(f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}")
 with Stage(options.seconds, options.jobs) as stage:
     for part in (PARTS[name] for name in options.only or PARTS):

@@ -8,15 +8,10 @@ import psycopg
 import redis
 
 from benchmarks.speed.load import Target
-from benchmarks.speed.stage import BODY, PEERS, running
+from benchmarks.speed.stage import BODY, running
 from tests.harness import free_port, wait_until
 
 BULLMQ_CONCURRENCY = 200
-
-
-def install():
-    options = ["--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--silent"]
-    subprocess.run(["npm", "install", *options], cwd=PEERS, check=True)
 
 
 @contextmanager

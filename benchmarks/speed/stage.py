@@ -111,6 +111,11 @@ def running(*argv, port=None, env=None, **streams):
         process.wait()
 
 
+def npm_install(folder):
+    options = ["--ignore-scripts", "--no-package-lock", "--no-audit", "--no-fund", "--silent"]
+    subprocess.run(["npm", "install", *options], cwd=folder, check=True)
+
+
 def _is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
