@@ -99,7 +99,7 @@ class Sender:
             raise
         # A caller's own short deadline says nothing about the upstream.
         if not timed_out or timeout_s >= route.timeout_s:
-            self._gate.report(ticket, verdict)
+            self._gate.report(ticket, verdict, reply.connect_s if reply else 0)
         if reply and verdict.cause in _REFUSALS:
             errand.emit(
                 "throttled",

@@ -108,9 +108,10 @@ class Outbound:
         """Sends exactly this, exactly once, and returns when the reply's head has come."""
         head = _head(method, target, route.destination.host_header, headers, len(body))
         origin, connection = route.destination.origin, None
-        deadline = time.monotonic() + timeout_s
+        started = time.monotonic()
         try:
             connection = await self._connect(route, _connect_within(timeout_s))
+            connect_s, deadline = time.monotonic() - started, started + timeout_s
             message, stream = await _exchange(connection, head, body, method == "HEAD", deadline)
         except BaseException as error:
             if connection:
@@ -120,7 +121,7 @@ class Outbound:
                 raise _explained(error, timeout_s, connected=bool(connection)) from None
             raise
         rest_s = 0 if origin in self._keep_connections else _TRIAL_REST_S
-        return Reply(message.code, message.raw_headers, stream, connection, rest_s)
+        return Reply(message.code, message.raw_headers, stream, connection, rest_s, connect_s)
 
     async def aclose(self) -> None:
         for pool in self._pools.values():

@@ -25,7 +25,16 @@ class ReplyBroken(Exception):
 class Reply:
     """A reply whose head has come. It holds a connection until it is complete or closed."""
 
-    __slots__ = ("_connection", "_rest_s", "_stream", "body", "complete", "headers", "status")
+    __slots__ = (
+        "_connection",
+        "_rest_s",
+        "_stream",
+        "body",
+        "complete",
+        "connect_s",
+        "headers",
+        "status",
+    )
 
     def __init__(
         self,
@@ -34,9 +43,10 @@ class Reply:
         stream: aiohttp.StreamReader,
         connection: Connection,
         rest_s: float,
+        connect_s: float,
     ) -> None:
         """Once the reply is complete, its connection rests `rest_s` before it is used again."""
-        self.status, self.headers = status, headers
+        self.status, self.headers, self.connect_s = status, headers, connect_s
         self._stream, self._connection, self._rest_s = stream, connection, rest_s
         # What has been read ahead, which for a small reply is all of it.
         self.body = b"" if stream.exception() else stream.read_nowait()

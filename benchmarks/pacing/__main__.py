@@ -1,6 +1,9 @@
 """python -m benchmarks.pacing: prints the tables of docs/pacing.md."""
 
 import tempfile
+from collections import defaultdict
+from itertools import product
+from multiprocessing import Pool
 from statistics import mean
 
 import click
@@ -24,9 +27,13 @@ def print_table(heading, rows):
     print()
 
 
+def means(outcomes):
+    return mean(o.refusals_per_job for o in outcomes), mean(o.pace for o in outcomes)
+
+
 def cell(*outcomes):
     """Refusals per job, then ideal time over actual time."""
-    refused, pace = mean(o.refusals_per_job for o in outcomes), mean(o.pace for o in outcomes)
+    refused, pace = means(outcomes)
     note = " (unfinished)" if any(outcome.unfinished for outcome in outcomes) else ""
     return f"{refused:.{1 if refused < 0.1 else 0}%}, {pace:.2f}{note}"
 
@@ -57,24 +64,48 @@ def main(context, contender, case, promises, plot_file):
             print_table(["Check", "Measured"], check_promises(upstreams))
 
 
-@main.command()
-@click.option("--tuned", is_flag=True, help="Run the scenarios that the gate was tuned on.")
-@click.option("--seeds", default=2, show_default=True)
-def simulated(tuned, seeds):
-    """The gate alone, against many more upstreams and conditions, in virtual time."""
-    conditions, first_seed = (scenarios.TUNED, 0) if tuned else (scenarios.HELD_OUT, 1000)
+def _simulate_draw(condition, seed):
     with tempfile.TemporaryDirectory() as folder, contenders.redis_server(folder) as port:
-        redis = Redis("127.0.0.1", port)
+        redis, drawn = Redis("127.0.0.1", port), scenarios.draw(condition, seed)
+        return {name: simulate(scenario, redis, seed) for name, scenario in drawn.items()}
 
-        def result(scenario):
-            runs = (simulate(scenario, redis, first_seed + seed) for seed in range(seeds))
-            return cell(*runs) if scenario else ""
 
-        rows = (
-            [name, *(result(by_name.get(name)) for by_name in conditions.values())]
-            for name in conditions["backlog"]
-        )
-        print_table(["Upstream", *conditions], rows)
+def _marked_cell(upstream, outcomes):
+    """Bold if the mean misses a floor."""
+    text = cell(*outcomes)
+    return text if meets_floors(upstream, *outcomes) else f"**{text}**"
+
+
+def meets_floors(upstream, *outcomes):
+    (refused, pace), (most_refused, least_pace) = means(outcomes), scenarios.floors(upstream)
+    return refused <= most_refused and pace >= least_pace
+
+
+@main.command()
+@click.option("--draws", default=6, show_default=True, help="Of limits and latency, for each cell.")
+@click.option("--first-seed", default=1000, show_default=True)
+def simulated(draws, first_seed):
+    """The gate alone, against many more upstreams and conditions, in virtual time."""
+    wanted = list(product(scenarios.CONDITIONS, range(first_seed, first_seed + draws)))
+    cells = defaultdict(lambda: defaultdict(list))
+    with Pool() as pool:
+        for (condition, _), drawn in zip(
+            wanted, pool.starmap(_simulate_draw, wanted, 1), strict=True
+        ):
+            for upstream, outcome in drawn.items():
+                cells[upstream][condition].append(outcome)
+    rows = (
+        [
+            upstream,
+            *(_marked_cell(upstream, row[c]) if c in row else "" for c in scenarios.CONDITIONS),
+        ]
+        for upstream, row in cells.items()
+    )
+    print_table(["Upstream", *scenarios.CONDITIONS], rows)
+    met = [
+        meets_floors(name, o) for name, row in cells.items() for runs in row.values() for o in runs
+    ]
+    print(f"{sum(met)} of {len(met)} single runs meet the floors.")
 
 
 if __name__ == "__main__":

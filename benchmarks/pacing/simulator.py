@@ -5,6 +5,7 @@ import copy
 import heapq
 import random
 from bisect import bisect, insort
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -19,7 +20,7 @@ from delivery.retry import decide
 from delivery.verdicts import judge
 from routes_app.limits import JOB_DEFAULTS
 
-JOB_SLOTS = 100
+JOB_SLOTS, JOBS_A_ROUND = 100, 256
 DUE_AT = attrgetter("due_at")
 
 
@@ -33,6 +34,7 @@ class Scenario:
     change: tuple[float, float] | None = None  # at this time, the limits are multiplied by this
     stray_share: float = 0  # of requests, refused with a bare 429 for no reason
     stray_headers: dict = field(default_factory=dict)  # what those strays say, if not bare
+    network_s: float = 0  # of the latency, the round trip; a new connection takes two more
     stall_s: float = 0  # one claim in ten takes up to this much longer, as on a busy machine
     backoff_s: float = JOB_DEFAULTS.base_backoff_s
 
@@ -97,7 +99,7 @@ def ideal_time(scenario, jobs, start, seed):
     world, now, ends = World(scenario, start, seed, rival_first=True), start, []
     for job in jobs:
         now = max(now, job.due_at)
-        if len(ends) >= min(JOB_SLOTS, world.at(now).slots):
+        while len(ends) >= min(JOB_SLOTS, world.at(now).slots):
             now = max(now, heapq.heappop(ends))
         while (wait_s := world.at(now).admit(now, job.tokens)) is not None:
             now += max(wait_s, 1e-4)
@@ -126,6 +128,7 @@ class Simulation:
             JOB_DEFAULTS, max_attempts=1000, base_backoff_s=scenario.backoff_s
         )
         self.unfinished, self.at_upstream = scenario.jobs, 0
+        self.idle_connections = Counter()
         self.finished = asyncio.Event()
 
     async def run(self):
@@ -147,12 +150,11 @@ class Simulation:
         ended = asyncio.Event()
         while True:
             ended.clear()
-            due = self.queue[: min(bisect(self.queue, clock(), key=DUE_AT), JOB_SLOTS)]
+            due = self.queue[: min(bisect(self.queue, clock(), key=DUE_AT), JOBS_A_ROUND)]
             nap_s = min(self.queue[0].due_at - clock(), 0.5) if self.queue else 0.5
             if due:
-                grant = await gate.ask_jobs(
-                    self.lane, len(due), sum(j.size for j in due) // len(due)
-                )
+                size = sum(job.size for job in due) // len(due)
+                grant = await gate.ask_jobs(self.lane, len(due), size, len(due) == JOBS_A_ROUND)
                 await self.claim(gate, grant.tickets, ended)
                 nap_s = grant.ask_again_s
             with suppress(TimeoutError):
@@ -175,8 +177,10 @@ class Simulation:
             if not job.attempts:
                 self.outcome.first_waits.append(clock() - job.due_at)
             job.attempts += 1
+            connect_s = await self.connect(gate)
             verdict = await self.send(job)
-            gate.report(ticket, verdict)
+            self.idle_connections[gate] += 1
+            gate.report(ticket, verdict, connect_s)
             self.settle(job, verdict)
         else:
             insort(self.queue, job, key=DUE_AT)
@@ -195,10 +199,24 @@ class Simulation:
         if not self.unfinished:
             self.finished.set()
 
+    async def connect(self, gate):
+        if self.idle_connections[gate]:
+            self.idle_connections[gate] -= 1
+            return 0
+        await asyncio.sleep(2 * self.scenario.network_s)
+        return 2 * self.scenario.network_s
+
+    def draw_times(self):
+        """The network's time each way, and the upstream's own. A refusal takes only the first."""
+        network_s = self.scenario.network_s
+        rest_s = (self.scenario.latency_s - network_s) * self.dice.uniform(0.6, 1.4)
+        if network_s:
+            return network_s / 2 + self.dice.expovariate(200), rest_s
+        one_way_s = min(rest_s / 3, 0.02)
+        return one_way_s, rest_s - 2 * one_way_s
+
     async def send(self, job):
-        """The network takes up to 20 ms of the latency each way. A refusal takes no more."""
-        latency_s = self.scenario.latency_s * self.dice.uniform(0.6, 1.4)
-        one_way_s = min(latency_s / 3, 0.02)
+        one_way_s, work_s = self.draw_times()
         await asyncio.sleep(one_way_s)
         if self.dice.random() < self.scenario.stray_share:
             self.outcome.strays += 1
@@ -208,7 +226,7 @@ class Simulation:
         self.outcome.arrivals.append((clock() - self.start, status))
         if status == 200:
             self.at_upstream += 1
-            await asyncio.sleep(latency_s - 2 * one_way_s)
+            await asyncio.sleep(work_s)
             self.at_upstream -= 1
         await asyncio.sleep(one_way_s)
         raw = [(name.encode(), text.encode()) for name, text in headers.items()]

@@ -51,9 +51,9 @@ class Gate:
             had_turn = True
         return ticket_without_redis(self._link, lane)
 
-    async def ask_jobs(self, lane: Lane, count: int, size: int) -> Grant:
+    async def ask_jobs(self, lane: Lane, count: int, size: int, has_more: bool = False) -> Grant:
         """Books send times for up to `count` jobs, whose bodies average `size` bytes."""
-        result, tickets = await self._consult(lane, Ask(count, size))
+        result, tickets = await self._consult(lane, Ask(count, size, has_more=has_more))
         ask_again = result.offer.ask_again
         return Grant(tickets, None if ask_again is None else ask_again / 1000, result.offer.reason)
 
@@ -61,8 +61,7 @@ class Gate:
         """Sleeps until the ticket's send time. If it may no longer go, releases it: False."""
         try:
             for _ in range(MOST_BOOKINGS):
-                wait_s = ticket.send_at - self._link.now()
-                is_open = wait_s <= 0 or await self._is_open_after(wait_s, ticket)
+                is_open = ticket.booked_ms == ticket.granted_ms or await self._sleep_on(ticket)
                 if not is_open or ticket.stage is not Stage.BOOKED:
                     break
                 if (now := self._link.now()) <= ticket.stale_at:
@@ -76,9 +75,10 @@ class Gate:
                 self.release(ticket)
         return ticket.stage is Stage.SENT
 
-    def report(self, ticket: Ticket, verdict: Verdict) -> None:
+    def report(self, ticket: Ticket, verdict: Verdict, connect_s: float = 0) -> None:
         """Tells the gate how the request fared. Its slot stays held until `release`."""
         if ticket.stage is Stage.SENT or ticket.stage is Stage.BOOKED:
+            ticket.late_ms += connect_s * 1000  # the upstream counts it only once it is there
             is_routine = verdict.cause is Cause.ACCEPTED and not verdict.budgets
             self._link.account(ticket.lane, can_wait=is_routine).record(ticket, verdict)
             self._nudge_calls(ticket.lane)
@@ -125,13 +125,20 @@ class Gate:
             setattr(ticket, field, getattr(fresh[0], field))
         return bool(fresh)
 
-    async def _is_open_after(self, wait_s: float, ticket: Ticket) -> bool:
-        await asyncio.sleep(wait_s)
-        try:
-            result, _ = await self._consult(ticket.lane, Ask(0, 0))
-        except GateUnavailable:
-            return True  # it was booked while Redis was up
-        return result.answer.halted_at <= ticket.granted_ms
+    async def _sleep_on(self, ticket: Ticket) -> bool:
+        """Sleeps until a time that was booked ahead. Returns whether the lane is still open."""
+        while True:
+            await asyncio.sleep(ticket.send_at - self._link.now())
+            try:
+                result, _ = await self._consult(ticket.lane, Ask(0, 0))
+            except GateUnavailable:
+                return True  # it was booked while Redis was up
+            if result.answer.halted_at > ticket.granted_ms:
+                return False
+            booked_ms = dict(result.answer.put_off).get(ticket.serial, 0)
+            if booked_ms <= ticket.booked_ms:
+                return True
+            ticket.put_off(booked_ms)
 
     async def _consult(self, lane: Lane, ask: Ask) -> tuple[Result, list[Ticket]]:
         if self._link.is_down:

@@ -42,6 +42,12 @@ class Ticket(Struct, eq=False, gc=False):
     late_ms: float = 0.0  # how long after `booked_ms` it left, at most
     stage: Stage = Stage.BOOKED
 
+    def put_off(self, booked_ms: float) -> None:
+        later_s = (booked_ms - self.booked_ms) / 1000
+        self.booked_ms = booked_ms
+        self.send_at += later_s
+        self.stale_at += later_s
+
 
 class Grant(Struct):
     tickets: list[Ticket]

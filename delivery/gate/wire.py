@@ -16,6 +16,7 @@ _PARTS = (
     "basics",
     "store",
     "timing",
+    "bookings",
     "plan",
     "holders",
     "limits",
@@ -24,13 +25,23 @@ _PARTS = (
     "breaker",
     "history",
     "costs",
+    "resets",
     "windows",
     "buckets",
     "budgets",
-    "guesses",
-    "inference",
-    "blocks",
-    "learning",
+    "learner/curve",
+    "learner/journal",
+    "learner/alarm",
+    "learner/blocks",
+    "learner/shapes",
+    "learner/rate_guess",
+    "learner/window_guess",
+    "learner/slots_guess",
+    "learner/rate_fit",
+    "learner/window_fit",
+    "learner/slots_fit",
+    "learner/inference",
+    "learner/learning",
     "admit",
     "main",
 )
@@ -46,6 +57,7 @@ class Ask(Struct, omit_defaults=True, gc=False):
     count: int
     size: int
     for_calls: bool = False
+    has_more: bool = False  # still more jobs are due
     again: bool = False  # for a job that missed its send time
 
 
@@ -125,6 +137,7 @@ class Answer(Struct, gc=False):
     breaker_open: bool = False
     halted_at: float = 0  # when a pause, a block or the breaker last stopped the lane
     offers: list[Offer] = []
+    put_off: list[tuple[int, float]] = []  # jobs that gave way to calls: serial and new send time
     events: list[Event] = []
     fault: str | None = None  # the script failed on this lane, and forgot what it had learned
 

@@ -135,6 +135,7 @@ class Dispatcher:
 
     async def _ask_gate(self, lanes: list[DueLane]) -> list[tuple[DueLane, Grant]]:
         asks, asked, promised_bytes = [], [], 0
+        ask_jobs = self._services.gate.ask_jobs
         for lane in lanes:
             if not lane.jobs or not (route := snapshot.routes.get(lane.route_id)):
                 continue
@@ -144,9 +145,7 @@ class Dispatcher:
                 continue
             count, lane.has_more = min(lane.jobs, room), lane.has_more or room < lane.jobs
             promised_bytes += count * lane.largest_size
-            asks.append(
-                self._services.gate.ask_jobs(lane_of(route, lane.id), count, lane.mean_size)
-            )
+            asks.append(ask_jobs(lane_of(route, lane.id), count, lane.mean_size, lane.has_more))
             asked.append(lane)
         answers = await asyncio.gather(*asks, return_exceptions=True)
         grants = [answer for answer in answers if isinstance(answer, Grant)]

@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from benchmarks.pacing.virtual_time import EPOCH_S
 from delivery.gate import GateShut
 from delivery.verdicts import Budget, Cause, Verdict
 from routes_app.limits import RateLimit
@@ -35,6 +36,28 @@ async def test_a_spent_budget_holds_until_its_reset_and_then_probes(bench):
     await until(3000.1)
     assert await bench.exchange(lane(), OK, 5) >= 1
     assert bench.state(lane()).budgets == []  # the last reply no longer announced it
+
+
+@in_virtual_time
+async def test_a_reset_in_epoch_seconds_holds_to_its_very_end(bench):
+    spent = announcing(limit=1, remaining=0, reset_s=4, reset_at=EPOCH_S + 4)
+    await bench.exchange(lane(), spent)
+    assert not await bench.drain(lane(), 3.98)
+    assert await bench.drain(lane(), 0.05)
+
+
+@in_virtual_time
+async def test_a_request_counts_from_when_its_connection_was_made(bench):
+    (ticket,) = await bench.jobs(lane())
+    await bench.answer([ticket], announcing(limit=2, window_s=5))
+    await until(6)
+    tickets = await bench.jobs(lane(), 2)
+    await until(6.4)
+    for ticket in tickets:
+        bench.gate.report(ticket, announcing(limit=2, window_s=5), connect_s=0.4)
+    await bench.answer(tickets)
+    assert not await bench.drain(lane(), 5)
+    assert await bench.drain(lane(), 0.2)
 
 
 @in_virtual_time
@@ -100,7 +123,7 @@ def random_verdict(dice, absurd):
     return Verdict(cause=cause, retry=True, wait_s=wait_s, budgets=budgets)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 @in_virtual_time
 async def test_no_run_of_replies_breaks_the_script_or_shuts_a_lane_for_good(bench, seed):
     dice, flying = random.Random(seed), []

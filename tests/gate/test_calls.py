@@ -1,4 +1,7 @@
 import asyncio
+import random
+from itertools import pairwise
+from statistics import fmean
 
 import pytest
 
@@ -66,17 +69,39 @@ async def test_a_waiting_call_takes_the_next_slot_ahead_of_jobs(bench):
     await call
 
 
+@pytest.mark.parametrize("per_second", [2, 10, 50, 200])
 @in_virtual_time
-async def test_a_call_behind_a_backlog_waits_about_one_slot(bench):
-    paced = lane(RateLimit(10, 1000))
-    await bench.answer([await bench.call(paced)])
-    backlog = asyncio.create_task(bench.drain(paced, 10))
-    for _ in range(10):
-        await asyncio.sleep(0.537)
+async def test_a_call_behind_a_backlog_waits_one_slot_at_most(bench, per_second):
+    paced, slot_s, sent_at = lane(RateLimit(per_second, 1000)), 1.04 / per_second, []
+    web = bench.another_process()
+
+    async def send(ticket):
+        if await bench.gate.await_turn(ticket):
+            sent_at.append(now())
+            await bench.answer([ticket])
+
+    async def backlog():
+        async with asyncio.TaskGroup() as sends:
+            while True:
+                grant = await bench.gate.ask_jobs(paced, 50, 0)
+                for ticket in grant.tickets:
+                    sends.create_task(send(ticket))
+                await asyncio.sleep(grant.ask_again_s or 0.01)
+
+    draining = asyncio.create_task(backlog())
+    for _ in range(40):
+        await asyncio.sleep(random.uniform(2, 3) * max(slot_s, 0.05))
         began = now()
-        await bench.call(paced)
-        assert now() - began < 0.104 + 0.03
-    backlog.cancel()
+        ticket = await bench.call(paced, gate=web)
+        sent_at.append(now())
+        assert now() - began < slot_s + 0.002
+        web.report(ticket, OK)
+        web.release(ticket)
+    draining.cancel()
+    await asyncio.sleep(0.01)  # until its unsent tickets are given back
+    gaps = [later - earlier for earlier, later in pairwise(sent_at)]
+    assert min(gaps) > slot_s - 0.001
+    assert fmean(gaps) < 1.02 * slot_s
 
 
 @in_virtual_time

@@ -1,8 +1,9 @@
 import asyncio
+import random
 
 import pytest
 
-from tests.gate.bench import OK, in_virtual_time, lane, now, refused
+from tests.gate.bench import OK, in_virtual_time, lane, now, refused, until
 
 
 async def serve(bench, count):
@@ -27,6 +28,24 @@ async def test_a_refusal_that_never_recurs_is_soon_forgotten(bench):
     await serve(bench, 500)
     assert now() < 12.5
     assert bench.state(lane()).learned_rate is None
+
+
+@in_virtual_time
+async def test_a_doubtful_window_is_tested_though_the_lane_has_calls(bench):
+    await bench.answer([await bench.call(lane())])
+    await serve(bench, 100)
+    await bench.exchange(lane(), refused(600), 8)
+    await until(600)
+    await serve(bench, 500)
+    assert now() < 610
+
+
+@in_virtual_time
+async def test_what_a_lane_remembers_of_its_traffic_stays_small(bench):
+    for _ in range(1500):
+        await bench.exchange(lane(), OK, random.choice([1, 8]))
+        await asyncio.sleep(random.choice([0.01, 0.3, 5]))
+    assert bench.redis.strlen("gate:lane:1") < 4000
 
 
 @in_virtual_time

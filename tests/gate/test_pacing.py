@@ -1,11 +1,14 @@
 """The pacing as a whole, in virtual time. benchmarks/pacing runs many more such cases."""
 
+import math
+import random
+from dataclasses import replace
 from statistics import quantiles
 
 import pytest
 
-from benchmarks.pacing.limiters import Limiter
-from benchmarks.pacing.scenarios import backlogs, others
+from benchmarks.pacing.limiters import FixedWindow, Limiter, epoch
+from benchmarks.pacing.scenarios import CONDITIONS, backlogs, draw, others
 from benchmarks.pacing.simulator import Scenario, simulate
 
 BACKLOGS = backlogs(20, 5, 50) | others(6, 0.3)
@@ -17,7 +20,7 @@ BACKLOGS = backlogs(20, 5, 50) | others(6, 0.3)
         ("announced: sliding window", 0, 0.97),
         ("announced: token bucket", 0, 0.97),
         ("announced: two policies", 0.002, 0.97),
-        ("announced: epoch resets", 0, 0.82),
+        ("announced: epoch resets", 0, 0.95),
         ("Retry-After: sliding window", 0.05, 0.9),
         ("Retry-After: bucket", 0.05, 0.9),
         ("bare 429: fixed window", 0.06, 0.9),
@@ -29,6 +32,60 @@ def test_a_backlog_uses_the_quota_and_is_seldom_refused(redis, upstream, most_re
     outcome = simulate(BACKLOGS[upstream], redis, seed=0)
     assert outcome.refusals_per_job <= most_refused
     assert outcome.pace >= least_pace
+
+
+@pytest.mark.parametrize(
+    ("upstream", "conditions", "least_pace"),
+    [
+        ("Retry-After: shallow bucket", {}, 0.8),
+        ("Retry-After: window on the clock", {}, 0.85),
+        ("Retry-After: second on the clock", {}, 0.85),
+        ("Retry-After: sliding window", {"rival_per_s": 8}, 0.9),
+        ("Retry-After: sliding second", {"change": (12, 0.5)}, 0.85),
+        ("bare 429: shallow bucket", {"arrivals_per_s": 50}, 0.9),
+        ("bare 429: window on the clock", {}, 0.85),
+        ("bare 429: fixed window", {"change": (12, 2), "jobs": 2000}, 0.85),
+        ("bare 429: bucket", {"network_s": 0.1, "latency_s": 0.12}, 0.9),
+        ("bare 429: bucket", {"stray_share": 0.05, "backoff_s": 0.1}, 0.9),
+    ],
+)
+def test_a_hidden_limit_is_learned_in_hard_conditions(redis, upstream, conditions, least_pace):
+    outcome = simulate(backlogs(40, 5, 60, **conditions)[upstream], redis, seed=0)
+    assert outcome.refusals_per_job <= 0.06
+    assert outcome.pace >= least_pace
+
+
+@pytest.mark.parametrize("upstream", ["Retry-After: sliding second", "bare 429: sliding second"])
+def test_a_limit_of_two_a_second_is_learned(redis, upstream):
+    outcome = simulate(backlogs(2, 5, 10, jobs=400)[upstream], redis, seed=0)
+    assert outcome.refusals_per_job < 0.1
+    assert outcome.pace > 0.85
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_no_drawn_limit_breaks_the_script_or_runs_away(redis, condition):
+    dice = random.Random(condition)
+    scenario = dice.choice([s for s in draw(condition, 0).values() if not s.limiter.dialect])
+    outcome = simulate(replace(scenario, jobs=800), redis, seed=0)
+    assert outcome.refusals_per_job < 0.12
+    assert outcome.pace > 0.5
+
+
+class EndsOnTheSecond(FixedWindow):
+    def spend(self, now, cost):
+        super().spend(now, cost)
+        self.ends_at = math.ceil(self.ends_at)
+
+
+def test_an_epoch_reset_that_was_not_rounded_is_tried_only_once(redis):
+    outcome = simulate(Scenario(Limiter([EndsOnTheSecond(50, 3)], epoch), 500), redis, seed=0)
+    assert [status for _, status in outcome.arrivals].count(429) == 1
+
+
+def test_a_small_window_on_a_slow_upstream_is_not_probed_while_it_is_full(redis):
+    scenario = backlogs(2, 30, 10, jobs=400, latency_s=0.3)["announced: two policies"]
+    arrivals = simulate(scenario, redis, seed=0).arrivals
+    assert not [time for time, status in arrivals if status == 429 and time > 1]
 
 
 def test_stray_refusals_do_not_slow_a_lane(redis):

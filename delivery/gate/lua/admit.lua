@@ -23,7 +23,7 @@ do
     offer.serial, offer.bytes, offer.crowd = lane.sent, lane.bytes, plan.load.flying
     lane.sent, lane.bytes = lane.sent + count, lane.bytes + count * plan.ask.size
     budgets.spend(lane, time, count)
-    learning.spend(plan, time, count)
+    learning.spend(plan, offer)
     holders.take(plan.load, plan.note, plan.ask, count)
     lane.last_sent_at = time
   end

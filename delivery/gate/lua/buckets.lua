@@ -4,6 +4,7 @@
 local buckets = {}
 do
   local USUAL_FILL_TIME = 20 * SECOND -- Shopify's, which shows no reset
+  local FIRST_MEASURE = 400
   local FIRST_CUSHION, MOST_CUSHION = 0.04, 0.3 -- left for errors and for clients that we can't see
 
   local function level_of(budget)
@@ -11,17 +12,22 @@ do
   end
 
   -- With no reset shown, the refill is what came back between two readings. If the bucket is
-  -- full at the second, it may have overflowed, so the refill is at least that.
+  -- full at the second, it may have overflowed: the refill is more, if it was holding traffic back.
   local function measured_refill(budget, reading)
-    local start, is_full = budget.measured_from, reading.remaining >= budget.limit - 1
-    local elapsed = start and reading.sent_at - start.sent_at or 0
-    if not start or is_full or elapsed >= SECOND then
-      budget.measured_from = reading
+    local start, is_full = budget.measured_from, reading.remaining >= 0.9 * budget.limit - 1
+    local elapsed = start and reading.sent_at - start.sent_at or huge
+    if elapsed < (budget.is_measured and SECOND or FIRST_MEASURE) then
+      return
     end
-    if elapsed >= SECOND then
+    budget.measured_from = reading
+    if start then
       local regained = reading.remaining - start.remaining + reading.serial - start.serial
-      local refill = max(regained, 0.5) / elapsed
-      return is_full and max(budget.refill, refill) or (budget.refill + refill) / 2
+      local refill, was_measured = max(regained, 0.5) / elapsed, budget.is_measured
+      budget.is_measured = true
+      if is_full then
+        return max(budget.refill, refill * ((budget.held_at or 0) > start.sent_at and 2 or 1))
+      end
+      return was_measured and (budget.refill + refill) / 2 or max(budget.refill, refill)
     end
   end
 
@@ -84,11 +90,15 @@ do
     local cost = costs.of_one(budget, plan.ask.size)
     local kept = budget.limit * budget.cushion + kept_for_calls(plan.lane, plan.ask, budget.limit)
     local is_settled = plan.load.flying == 0
+    local credit = max(budget.limit - kept - cost, 0) / budget.refill
     budget.full_at = min(budget.full_at, now + DAY)
+    if is_settled and budget.measured_from and not budget.is_measured then
+      budget.full_at = min(budget.full_at, plan.lane.last_sent_at + 500 + credit)
+    end
     plan:pace({
       bucket = budget,
       interval = cost / budget.refill,
-      credit = max(budget.limit - kept - cost, 0) / budget.refill,
+      credit = credit,
       reason = reason,
       recheck = not is_settled and 500 or nil,
       is_certain = is_settled,

@@ -110,6 +110,16 @@ do
     return is_spent
   end
 
+  -- A budget that runs out within minutes is likely the only one that a burst can meet.
+  function budgets.cover_bursts(lane)
+    for _, budget in pairs(lane.budgets or NONE) do
+      local span = budget.span or budget.refill and budget.limit / budget.refill
+      if span <= 2 * MINUTE and budget.reading and not budget.is_advisory then
+        return true
+      end
+    end
+  end
+
   function budgets.restrict(plan)
     for _, budget in pairs(plan.lane.budgets or NONE) do
       local reason = "the upstream's budget '" .. budget.name .. "'"

@@ -17,10 +17,10 @@ local function hear_replies(lane, load, note)
     if reply.outcome == 'served' then
       timing.hear(lane, reply)
     end
-    ramp.hear(lane, reply, learning.is_noisy(lane))
+    ramp.hear(lane, reply, learning.is_noisy(lane), budgets.cover_bursts(lane))
     pause.hear(lane, reply, note)
     breaker.hear(lane, reply)
-    learning.hear(lane, reply, budgets.hear(lane, reply, load))
+    learning.hear(lane, reply, load, budgets.hear(lane, reply, load))
   end
 end
 
@@ -47,6 +47,7 @@ function commands.exchange(note)
     hear_replies(lane, load, note)
   end
   local offers = note.asks and answer_asks(lane, load, note)
+  local put_off = bookings.moves(lane)
   ramp.note_use(lane, load)
   holders.tidy(lane, load)
   store.save_lane(note, lane)
@@ -55,6 +56,7 @@ function commands.exchange(note)
     breaker_open = lane.breaker and true,
     halted_at = lane.halted_at,
     offers = offers,
+    put_off = put_off,
     events = events,
   }
 end
@@ -80,7 +82,7 @@ end
 function commands.forget(note)
   local lane = store.lane(note)
   breaker.close(lane)
-  lane.budgets, lane.learning, lane.pause, lane.ramp, lane.flakiness = nil, nil, nil, nil, nil
+  lane.budgets, lane.learner, lane.pause, lane.ramp, lane.flakiness = nil, nil, nil, nil, nil
   store.save_lane(note, lane)
   return true
 end

@@ -26,6 +26,10 @@ do
     return lane.pause and max(lane.pause.ends_at - now, 0) or 0
   end
 
+  function pause.is_over(lane)
+    return not lane.pause or now >= lane.pause.named_end
+  end
+
   function pause.restrict(plan)
     local state = plan.lane.pause
     if not state or now >= state.named_end then

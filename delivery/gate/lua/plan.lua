@@ -46,6 +46,12 @@ function Plan:pace(pace)
   self.paces[#self.paces + 1] = pace
 end
 
+-- Spaces sends evenly, after a first `burst`. That is ramp enough, so the ramp makes room for them.
+function Plan:spread(bucket, interval, burst, reason)
+  self:pace({ bucket = bucket, interval = interval, credit = burst * interval, reason = reason })
+  self.even_crowd = 1.5 * ((self.lane.round_trip or SECOND) + self.horizon) / interval
+end
+
 function Plan:next_send()
   local time, slowest = now, nil
   for _, pace in ipairs(self.paces) do
@@ -79,12 +85,17 @@ function Plan:book_paced(offer)
       slowest.bucket.held_at = now
       offer.reason = offer.reason or slowest.reason
     end
-    if time > now + self.horizon then
+    local swapped = self.ask.for_calls and bookings.earliest(self.lane) or huge
+    if swapped < time then
+      bookings.put_off(self.lane, time)
+    elseif time > now + self.horizon then
       offer.count = place - 1
       return self:stop_at_horizon(offer, slowest, time - now)
+    elseif not self.ask.for_calls then
+      bookings.add(self.lane, self.lane.sent + place, time)
     end
     self:spend(time)
-    offer.delays[place] = time - now
+    offer.delays[place] = min(swapped, time) - now
   end
 end
 

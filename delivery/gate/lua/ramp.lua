@@ -5,7 +5,7 @@
 local ramp = {}
 do
   local FIRST_ALLOWANCE = 8
-  local PER_SUCCESS, PER_SUCCESS_WITH_BUDGET = 1 / 8, 1 / 4
+  local PER_SUCCESS, PER_SUCCESS_WITHIN_BUDGET = 1 / 8, 1
   local DOUBLES_IN, HALVES_IN = 500, SECOND
   local CALLS_RAMP_FOR = 5 * SECOND -- after a pause; at other times they go straight through
   local SCATTER = 20
@@ -41,10 +41,10 @@ do
     state.at = max(state.at, now)
   end
 
-  function ramp.hear(lane, reply, is_noisy)
+  function ramp.hear(lane, reply, is_noisy, is_budgeted)
     local state = lane.ramp
     if reply.outcome == 'served' and reply.serial > state.serial and is_in_use(state) then
-      local step = reply.budgets and PER_SUCCESS_WITH_BUDGET or PER_SUCCESS
+      local step = is_budgeted and PER_SUCCESS_WITHIN_BUDGET or PER_SUCCESS
       state.allowance = state.allowance + step * reply.count
     elseif reply.outcome == 'refused' and not is_noisy and state.allowance > FIRST_ALLOWANCE then
       state.allowance = state.allowance - 1 -- no other request takes a refused one's place
@@ -55,7 +55,8 @@ do
   -- It keeps more where round trips are slow to win it back.
   function ramp.keep_warm(lane, time)
     local state = lane.ramp
-    state.allowance = min(state.allowance, 2 * FIRST_ALLOWANCE + 100 * timing.slowness(lane))
+    local warm = 2 * FIRST_ALLOWANCE + 100 * min((lane.round_trip or huge) / SECOND, 1)
+    state.allowance = min(state.allowance, warm)
     state.at = max(state.at, time)
   end
 
@@ -71,7 +72,7 @@ do
       state.allowance = max(state.allowance, in_flight + plan.room + FIRST_ALLOWANCE)
       return
     end
-    local room = state.allowance - in_flight
+    local room = max(state.allowance, plan.even_crowd or 0) - in_flight
     plan.scatter = in_flight == 0 and room < plan.room and state.used == 0 and SCATTER or nil
     plan:cap(room, 'traffic ramping up', min(plan.poll, 50))
   end

@@ -24,9 +24,10 @@ do
     return clamp((lane.round_trip or 100) / 4, 10, 250)
   end
 
-  -- A reply that is slower than usual may have been held up on its way there.
+  -- A reply that is far slower than usual may have been held up on its way there.
   function timing.arrival(lane, reply, span)
-    return clamp(now - (lane.round_trip or 0), reply.sent_at, reply.sent_at + min(span / 10, 500))
+    local usual = (lane.round_trip or 0) + 2 * (lane.unevenness or 0)
+    return clamp(now - usual, reply.sent_at, reply.sent_at + min(span / 10, 500))
   end
 
   -- A long wait goes through the broker, which may be late: its end is better slept in the worker.
@@ -36,6 +37,6 @@ do
 
   -- Two requests sent a window apart may arrive closer together than that, by about this much.
   function timing.margin(lane, span)
-    return min(8 + 2.5 * (lane.unevenness or 10), max(span / 20, 50), 500)
+    return min(8 + 2.5 * (lane.unevenness or 10), max(span / 60, 40), 500)
   end
 end

@@ -24,27 +24,6 @@ do
     return now < (budget.shared_until or 0)
   end
 
-  -- The earliest and the latest that the reset can be. The upstream worked it out at some moment
-  -- between the send and now, and may have rounded it up.
-  local function reset_bounds(budget, reading)
-    if not reading.reset then
-      budget.guess = reading.remaining < 1 and min(2 * (budget.guess or 500), 15 * MINUTE) or nil
-      return 0, now + min(budget.guess or SECOND, budget.span or huge)
-    end
-    local earliest = reading.sent_at + reading.reset
-    earliest = is_whole_seconds(reading.reset) and earliest - SECOND or earliest
-    local latest, instant = now + reading.reset, reading.reset_at
-    if
-      instant
-      and not budget.clock_differs
-      and instant > earliest - SECOND
-      and instant < latest
-    then
-      return instant, min(instant + 10, latest)
-    end
-    return earliest, latest
-  end
-
   -- A lone probe may well be refused, and one window's surprise may be the network's doing.
   local function is_refused_again(budget, reading)
     if reading.was_refused and reading.remaining < 1 and reading.crowd > 1 then
@@ -74,7 +53,7 @@ do
     if last and reading.sent_at >= budget.reset_at then
       budget.slides = reading.remaining < budget.limit / 2 and budget.span <= HOUR or nil
     end
-    budget.reset_at = is_same_window and clamp(budget.reset_at, earliest, latest) or latest
+    budget.reset_at = is_same_window and resets.narrowed(budget, earliest, latest) or latest
     budget.level = is_same_window and min(budget.level, reading.remaining) or reading.remaining
     budget.earliest, budget.seen_at = earliest, now
   end
@@ -84,7 +63,7 @@ do
     local is_of_a_past_window = latest < budget.earliest
     if reading.remaining <= budget.level and not is_of_a_past_window then
       budget.level, budget.earliest = reading.remaining, earliest
-      budget.reset_at = clamp(budget.reset_at, earliest, latest)
+      budget.reset_at = resets.narrowed(budget, earliest, latest)
     end
   end
 
@@ -96,7 +75,10 @@ do
   end
 
   function windows.read(budget, lane, reading, load)
-    budget.span = reading.window or max(budget.span or SECOND, reading.reset or 0)
+    resets.read(budget, reading)
+    budget.span = reading.window
+      or budget.true_span
+      or max(budget.span or SECOND, reading.reset or 0)
     if budget.unit == 'requests' and not budget.log then
       local used = reading.remaining and budget.limit - reading.remaining or 0
       budget.log = history.new(now, min(lane.sent, used + load.unsettled))
@@ -108,7 +90,7 @@ do
     learn_cost(budget, reading)
     local is_fresh = not budget.level or reading.sent_at >= budget.seen_at
     local take = is_fresh and take_fresh or take_overtaken
-    take(budget, reading, reset_bounds(budget, reading))
+    take(budget, reading, resets.bounds(budget, reading))
     if budget.log then
       watch_for_others(budget, lane, reading)
     end
@@ -128,7 +110,7 @@ do
   end
 
   -- By our own account: how many may go, and when the next may if none can.
-  local function own_account(budget, lane, kept)
+  local function own_account(budget, lane, kept, flying)
     if not budget.log or is_shared(budget) then
       return 0, huge
     end
@@ -137,12 +119,15 @@ do
     if now < budget.earliest then
       room = min(room, budget.level - kept - costs.since(budget, lane, budget.reading))
     end
+    if resets.is_on_trial(budget) then
+      room = min(room, 1 - flying)
+    end
     return room, max(history.falls_to(budget.log, usable - 1, span), budget.earliest)
   end
 
   local function restrict_by_policy(plan, budget, kept, reason)
     if budget.log and budget.span <= HOUR then
-      local room, opens_at = own_account(budget, plan.lane, kept)
+      local room, opens_at = own_account(budget, plan.lane, kept, plan.load.flying)
       plan:cap(room, reason, clamp(opens_at - now, plan.poll, SECOND))
     end
   end
@@ -158,7 +143,7 @@ do
     if not budget.level then
       return restrict_by_policy(plan, budget, kept, reason)
     end
-    local own_room, opens_at = own_account(budget, plan.lane, kept)
+    local own_room, opens_at = own_account(budget, plan.lane, kept, plan.load.flying)
     kept = kept + (is_shared(budget) and floor(budget.limit * LEFT_FOR_OTHERS) or 0)
     local left = (level_now(budget) - kept) / costs.of_one(budget, plan.ask.size)
     local room = max(left - plan.load.flying, own_room)
@@ -167,7 +152,7 @@ do
     if room >= 1 then
       plan:cap(room, reason, plan.poll)
     elseif wait <= 0 and not trusts_own then
-      plan:probe(budget.reset_at, reason)
+      plan:probe(min(budget.earliest, now), reason)
     elseif left >= 1 or wait <= 0 then
       plan:cap(0, reason, wait > 0 and min(wait, plan.poll) or plan.poll)
     else

@@ -1,0 +1,29 @@
+-- An unannounced limit is guessed to have one of three shapes: an even rate, so many requests a
+-- window, or so many at once. Each shape has two files.
+--
+-- Its fit says how well it explains the recent blocks, as a `misfit`: 0 if such a limiter would
+-- have refused just when they did. Misfits are like negative logarithms of odds, so they add up,
+-- and whatever is unlikely beforehand adds its own. The numbers were chosen in the simulator.
+--
+-- Its guess paces traffic, and now and then tries for more.
+
+local fits, guesses = {}, {}
+local GUESSED = 'a limit learned from refusals'
+local FADING = 0.6 -- each older block counts this much of the one after it
+local INCUMBENT = 1.5 -- the shape in use gives way only to a clearly better one
+local MISCOUNT = 1.25 -- requests: they arrive a little sooner or later than they leave
+
+-- Past the ceiling the limit has changed, and by how much says nothing.
+local function misfit(error, tolerance)
+  return min(math.log(1 + (error / tolerance) ^ 2), 4)
+end
+
+local function better(one, other)
+  return one and (not other or one.misfit <= other.misfit) and one or other
+end
+
+-- Limits seldom collapse, so what the recent stretches got through is a check on every fit.
+local function slowest_likely(recent)
+  local latest, oldest = recent[1], recent[#recent]
+  return 0.3 * (latest.total - oldest.total) / max(latest.open_by - oldest.last_refused, 1)
+end
