@@ -37,8 +37,8 @@ do
       return 1
     end
     local has_backlog = now - (state.backlog_at or -huge) < SECOND
-    local ended_a_burst = has_backlog and state.journal.total >= state.before + 3
-    return (ended_a_burst or state.guess) and DOUBTFUL.rings_at or DOUBTFUL.rings_at / 2
+    local ended_a_run = state.journal.total >= state.before + (has_backlog and 3 or 100)
+    return (ended_a_run or state.guess) and DOUBTFUL.rings_at or DOUBTFUL.rings_at / 2
   end
 
   -- Returns whether the lane has met a limit.

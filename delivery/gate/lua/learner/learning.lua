@@ -108,7 +108,8 @@ do
   local function note_demand(lane, state, ask, offer)
     local is_backlog = ask.count >= BACKLOG
     local quiet = now - (is_backlog and (state.backlog_at or 0) or lane.last_sent_at or 0)
-    if quiet > STRETCH_ENDS_AFTER and not state.block and not state.guess then
+    local was_held = lane.pause and now < lane.pause.ends_at + SECOND
+    if quiet > STRETCH_ENDS_AFTER and not was_held and not state.block and not state.guess then
       state.blocks, state.began, state.before = nil, now, state.journal.total
     end
     state.backlog_at = is_backlog and now or state.backlog_at

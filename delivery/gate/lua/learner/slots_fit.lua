@@ -2,15 +2,16 @@
 
 fits.slots = {}
 do
-  local FEWEST = 3 -- an even rate serves as well for fewer
-  local ANY_SLOTS, PER_QUICK_FAILURE, ALIKE = 0.8, 0.8, -2 -- what each adds to the misfit
+  -- An even rate serves as well for fewer. Small crowds are often alike by chance, too, which
+  -- matters where each wrong try costs a named wait.
+  local FEWEST, FEWEST_WITH_WAITS = 3, 8
+  local ANY_SLOTS, PER_QUICK_FAILURE, WITH_WAITS, ALIKE = 0.8, 0.8, 0.4, -2 -- added to the misfit
 
   local function crowd_misfit(state)
     local recent = state.blocks
     local crowd = recent[1].crowd
     local tolerance = 1.5 + 0.08 * crowd
-    -- Small crowds are often alike by chance, which matters where a wrong guess costs a named wait.
-    local total = recent[1].wait and max(1.9 - 0.55 * math.log(crowd), 0) or 0
+    local total = recent[1].wait and WITH_WAITS or 0
     for age = 2, #recent do
       total = total + FADING ^ (age - 2) * misfit(recent[age].crowd - crowd, tolerance)
     end
@@ -36,7 +37,8 @@ do
     -- Some of the crowd was on its way there or back, and held no slot.
     local slots = floor(0.92 * min(block.crowd, old or before.crowd) - 0.5)
     cost = cost + ANY_SLOTS + PER_QUICK_FAILURE * (state.slots_failures or 0)
-    return slots >= FEWEST and { shape = 'slots', slots = slots, misfit = cost } or nil
+    local fewest = block.wait and FEWEST_WITH_WAITS or FEWEST
+    return slots >= fewest and { shape = 'slots', slots = slots, misfit = cost } or nil
   end
 
   function fits.slots.adopt(fit)
