@@ -73,7 +73,7 @@ do
   -- If the known depth fits badly, it may have been halved or doubled along with the rate.
   local function fit_depths(known, stretches, fastest)
     local best = fit_rates(known, known.scale, stretches, fastest)
-    if #stretches > 1 and best.misfit > RESIZED then
+    if known.rate and best.misfit > RESIZED then
       for _, scale in ipairs(known.scale == 1 and { 0.5, 2 } or { 1 }) do
         local fit = fit_rates(known, scale, stretches, fastest)
         fit.misfit = fit.misfit + (scale == 1 and 0 or RESIZED)
@@ -83,13 +83,11 @@ do
     return best
   end
 
-  -- A bucket soon has room again. A longer wait fits only as a flat penalty: one that is always the
-  -- same, from an upstream that has failed the test of a window.
+  -- A bucket soon has room again, so a longer wait fits only as a flat penalty.
   local function reopens_in_time(state, fit)
     local block = state.blocks[1]
-    local is_flat = block.wait and block.wait == state.blocks[2].wait
-    return is_flat and (state.window or NONE).was_outgrown
-      or fit.low * (block.shut_until - block.first_refused - 100) <= 2 + block.overshoot
+    local shut_for = block.shut_until - block.first_refused - 100
+    return has_flat_penalty(state) or fit.low * shut_for <= 2 + block.overshoot
   end
 
   function fits.rate.best(state, sent)

@@ -6,7 +6,7 @@ do
   local shape = guesses.rate
   local SLOWEST = 1 / (15 * MINUTE)
   local LEAST_DOUBT = 0.02
-  local REFUSAL_WORTH = 3 -- a refusal is as bad as sending this many fewer
+  local REFUSAL_WORTH = 2 -- a refusal is as bad as sending this many fewer
   local DEEP = 25 -- a shallower bucket saves too little during a block to be worth a burst
   local DOUBLES_IN = 250 -- in the race; it also takes a few requests
   local OUTGROWN = 16 -- times `high`: the limit is gone
@@ -20,7 +20,7 @@ do
 
   function shape.new(fit)
     local low = max(fit.low, SLOWEST)
-    local doubt, burst = clamp(fit.high / low - 1, LEAST_DOUBT, 1), max(0.8 * fit.depth - 3, 1)
+    local doubt, burst = clamp(fit.high / low - 1, LEAST_DOUBT, 1), max(0.95 * fit.depth - 5, 1)
     return {
       shape = 'rate',
       rate = low,

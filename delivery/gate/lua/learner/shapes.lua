@@ -27,3 +27,15 @@ local function slowest_likely(recent)
   local latest, oldest = recent[1], recent[#recent]
   return 0.3 * (latest.total - oldest.total) / max(latest.open_by - oldest.last_refused, 1)
 end
+
+-- A wait that is always the same, from an upstream that has failed the test of a window, says
+-- nothing of the limit. Against a window that had earned trust it takes more than two such waits.
+local function has_flat_penalty(state)
+  local recent, known = state.blocks, state.window or NONE
+  for _, block in ipairs(recent) do
+    if blocks.is_brief(block) or not block.wait or block.wait ~= recent[1].wait then
+      return false
+    end
+  end
+  return known.was_outgrown and (known.trust == 0 or #recent > 2)
+end

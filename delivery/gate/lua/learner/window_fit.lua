@@ -8,6 +8,7 @@ do
   local STRADDLES = 2.2 -- a burst across a fixed window's start gets up to about twice the limit
   -- What each of these adds to the misfit.
   local SHARED, STRADDLED, BEGAN_LATE, ODD_SPAN, COLLAPSED = 0.8, 1.4, 0.7, 1, 3
+  local OUTLASTED, FLAT_PENALTY = 2, 2
   local REOPENED_AT_ONCE, CUT_SHORT, TRUSTED = 2, 2.5, -2.2
 
   -- Another client's share makes the counts vary far more.
@@ -21,7 +22,7 @@ do
     local function since(time)
       return block.total - sent:at(time - span)
     end
-    return { most = since(block.shut_until), least = since(block.open_by) }
+    return { most = since(block.shut_until - JITTER), least = since(block.open_by) }
   end
 
   -- A sliding window holds the most, and so does a fixed one that began with the burst.
@@ -46,6 +47,18 @@ do
       end
     end
     return true
+  end
+
+  -- A window that served nothing after the stretch's first span cannot have stayed shut past it.
+  local function outlasted(sent, recent, span)
+    local total = 0
+    for _, block in ipairs(recent) do
+      local ends_by = sent:time_of(sent:at(block.began - 1) + 0.5) + span + JITTER
+      local is_outlasted = block.shut_until > ends_by and sent:at(ends_by) > block.total - MISCOUNT
+      total = total
+        + (is_outlasted and span > SECOND and block ~= recent[#recent] and OUTLASTED or 0)
+    end
+    return total
   end
 
   -- The limits worth trying. A count that has risen is believed, until one has proved a straddle.
@@ -103,7 +116,7 @@ do
         spans[seconds * SECOND] = 0
       end
     end
-    if known then
+    if known and not has_flat_penalty(state) then
       spans[known.span] = spans[known.span] + TRUSTED * min(known.trust, 1.5)
     elseif
       not state.blocks[2]
@@ -114,13 +127,14 @@ do
     return spans
   end
 
-  -- A block that ends at once, or cuts a burst very short, is more likely a bucket's.
+  -- A block that ends at once, cuts a burst very short or is a penalty is more likely a bucket's.
   local function bucket_signs(state)
     local block = state.blocks[1]
     local has_served_more = block.total > state.first.total + 40
     local was_cut_short = blocks.is_brief(block) and block.served > 0 and block.served < 12
     return (block.open_by - block.first_refused < 400 and REOPENED_AT_ONCE or 0)
       + (has_served_more and was_cut_short and CUT_SHORT or 0)
+      + (has_flat_penalty(state) and FLAT_PENALTY or 0)
   end
 
   function fits.window.best(state, sent)
@@ -131,11 +145,8 @@ do
       if fit then
         fit.shape, fit.rate = 'window', fit.limit / span
         local collapsed = fit.rate < slowest_likely(state.blocks) and COLLAPSED or 0
-        fit.misfit = fit.misfit
-          + odds
-          + collapsed
-          + bucket_signs(state)
-          + 0.5 * math.log(span / SECOND)
+        local signs = bucket_signs(state) + outlasted(sent, state.blocks, span)
+        fit.misfit = fit.misfit + odds + collapsed + signs + 0.5 * math.log(span / SECOND)
         best = better(best, fit)
       end
     end
@@ -149,7 +160,7 @@ do
       known.span, known.trust, known.rest = fit.span, 0, 1
     elseif fit.limit > 0.7 * known.limit and fit.limit < 1.1 * known.limit then
       known.trust = min(known.trust + (blocks.is_brief(block) and 0 or 1), 3)
-      known.rest = min(2 * known.rest, MOST_REST)
+      known.rest = min(known.rest * (known.was_outgrown and 2 or 1), MOST_REST)
       test_after = now + known.rest * fit.span
     end
     known.limit, known.has_straddled = fit.limit, known.has_straddled or fit.has_straddled
