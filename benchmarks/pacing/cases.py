@@ -1,12 +1,17 @@
 """The upstreams of the real-time benchmark: about half a minute of quota each."""
 
+import os
 from dataclasses import dataclass, replace
 
 from benchmarks.pacing.limiters import Limiter
 from benchmarks.pacing.scenarios import backlogs
 from benchmarks.pacing.simulator import Scenario
 
-RATE, WINDOW_S, BURST, JOBS, LATENCY_S = 40, 5, 40, 1100, 0.03
+# Set in the environment, since the upstreams' own process reads it too.
+RATE, WINDOW_S, BURST, JOBS, _LATENCY_MS = map(
+    int, os.getenv("QUOTA", "40,5,40,1100,30").split(",")
+)
+LATENCY_S = _LATENCY_MS / 1000
 
 
 @dataclass(frozen=True)

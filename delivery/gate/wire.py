@@ -1,5 +1,6 @@
 """What goes to the Lua script and what comes back, as MessagePack. Times are milliseconds."""
 
+import re
 from hashlib import sha1
 from importlib.resources import files
 from typing import Literal
@@ -11,41 +12,13 @@ from delivery.gate.terms import Lane
 from delivery.verdicts.verdict import Budget
 from routes_app.limits import RateLimit
 
-# Each part may use those before it.
-_PARTS = (
-    "basics",
-    "store",
-    "timing",
-    "bookings",
-    "plan",
-    "holders",
-    "limits",
-    "ramp",
-    "pause",
-    "breaker",
-    "history",
-    "costs",
-    "resets",
-    "windows",
-    "buckets",
-    "budgets",
-    "learner/curve",
-    "learner/journal",
-    "learner/alarm",
-    "learner/blocks",
-    "learner/shapes",
-    "learner/rate_guess",
-    "learner/window_guess",
-    "learner/slots_guess",
-    "learner/rate_fit",
-    "learner/window_fit",
-    "learner/slots_fit",
-    "learner/inference",
-    "learner/learning",
-    "admit",
-    "main",
-)
-SCRIPT = "\n".join((files(__package__) / "lua" / f"{part}.lua").read_text() for part in _PARTS)
+
+def _lua(name: str) -> str:
+    text = (files(__package__) / "lua" / f"{name}.lua").read_text()
+    return re.sub(r"-- #include (\S+)", lambda line: _lua(line[1]), text)
+
+
+SCRIPT = _lua("script")
 SCRIPT_SHA = sha1(SCRIPT.encode(), usedforsecurity=False).hexdigest()
 
 Command = Literal["exchange", "describe", "forget", "probe"]

@@ -1,5 +1,4 @@
--- The parts in this folder are joined into one script, in the order that wire.py gives.
--- Every time and duration is in milliseconds.
+-- The arguments, the clock, and what every part uses.
 
 local min, max, floor, ceil, huge = math.min, math.max, math.floor, math.ceil, math.huge
 local SECOND, MINUTE, HOUR, DAY = 1000, 60000, 3600000, 86400000

@@ -1,7 +1,7 @@
 -- Whether refusals show a limit or are strays. Each adds to a score and each success takes some
 -- away. The more strays a lane is known to get, the higher the score must climb.
 
-local alarm = {}
+alarm = {}
 do
   local DOUBTFUL = { rings_at = 5, forgiven = 0.1 }
   local CHALLENGING = { rings_at = 2.5, forgiven = 0.25 }
@@ -59,9 +59,7 @@ do
 
   function alarm.served(lane, state, count)
     local tally = state.alarm
-    if not tally or state.block then
-      return
-    elseif tally.score > 0 then
+    if tally.score > 0 then
       tally.score = max(tally.score - count * temper_of(lane, state).forgiven, 0)
     end
     if can_challenge(state) then
@@ -72,9 +70,5 @@ do
 
   function alarm.reset(state)
     state.alarm.score, state.alarm.run = 0, 0
-  end
-
-  function alarm.is_noisy(state)
-    return state.alarm and state.alarm.noise > 0.02
   end
 end

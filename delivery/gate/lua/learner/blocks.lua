@@ -6,7 +6,7 @@
 --   served, total   requests served in the stretch, and in the whole journal
 --   crowd           requests in flight at the refusals
 
-local blocks = {}
+blocks = {}
 do
   local FIRST_PROBE = 250
   local PAST_THE_SECOND = 100

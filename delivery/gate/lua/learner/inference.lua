@@ -1,6 +1,5 @@
 -- After a block: the guess whose fit best explains the recent ones, or nil to go on unpaced.
 
-local infer
 do
   local BLOCKS_REMEMBERED = 4
   local OPTIMISM = 2

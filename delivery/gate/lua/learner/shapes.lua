@@ -7,7 +7,8 @@
 --
 -- Its guess paces traffic, and now and then tries for more.
 
-local fits, guesses = {}, {}
+local fits = {}
+guesses = {}
 local GUESSED = 'a limit learned from refusals'
 local FADING = 0.6 -- each older block counts this much of the one after it
 local INCUMBENT = 1.5 -- the shape in use gives way only to a clearly better one

@@ -13,6 +13,14 @@ do
   local LATE = 20
   local ENDING = 6 * SECOND -- a little over a first backoff
 
+  -- A lane that was never refused needs only its journal.
+  local function state_of(lane)
+    if lane.learner and lane.learner.refused_at then
+      load_learner()
+    end
+    return lane.learner
+  end
+
   local function shape_of(state)
     return guesses[state.guess.shape]
   end
@@ -29,6 +37,7 @@ do
   end
 
   local function hear_refusal(lane, state, reply, load)
+    load_learner()
     state.refused_at, state.refusal_took = now, max(now - reply.sent_at, 1)
     if state.block then
       return blocks.extend(lane, state, reply)
@@ -58,14 +67,14 @@ do
     if state.block and reply.serial > state.block.serial then
       resume(lane, state, reply.sent_at, 1)
     end
-    alarm.served(lane, state, reply.count)
-    if state.guess and not state.block then
-      state.guess = shape_of(state).served(state.guess, reply, state, lane)
+    if state.alarm and not state.block then
+      alarm.served(lane, state, reply.count)
+      state.guess = state.guess and shape_of(state).served(state.guess, reply, state, lane)
     end
   end
 
   function learning.hear(lane, reply, load, is_explained)
-    local state = lane.learner
+    local state = state_of(lane)
     if state and reply.outcome == 'served' then
       hear_success(lane, state, reply)
     elseif state and reply.outcome == 'refused' then
@@ -88,7 +97,7 @@ do
   end
 
   function learning.restrict(plan)
-    local lane, state = plan.lane, plan.lane.learner or NONE
+    local lane, state = plan.lane, state_of(plan.lane) or NONE
     if state.block then
       local ended_at, probes = blocks.ending(lane, state, plan.load)
       if not ended_at then
@@ -123,7 +132,7 @@ do
     local lane = plan.lane
     lane.learner = lane.learner
       or { journal = journal.new(), began = now, before = 0, resumed_at = 0 }
-    local state = lane.learner
+    local state = state_of(lane)
     note_demand(lane, state, plan.ask, offer)
     for _, delay in ipairs(offer.delays or NONE) do
       journal.add(state.journal, now + delay, 1)
@@ -137,7 +146,7 @@ do
   end
 
   function learning.refund(lane, unused)
-    local state = lane.learner
+    local state = state_of(lane)
     if not state then
       return
     end
@@ -148,11 +157,12 @@ do
   end
 
   function learning.is_noisy(lane)
-    return alarm.is_noisy(lane.learner or NONE)
+    local tally = (lane.learner or NONE).alarm
+    return tally and tally.noise > 0.02
   end
 
   function learning.rate(lane)
-    local state = lane.learner or NONE
+    local state = state_of(lane) or NONE
     return state.guess and shape_of(state).per_second(state.guess, lane)
   end
 end

@@ -1,10 +1,7 @@
--- When a lane's requests left, less those that were refused. Every lane writes one and few ever
--- read it, so it stays packed: a `summary` of running totals, and the `changes` since.
+-- Reads a journal as a Curve, and folds its changes into its summary.
 
-local journal = {}
 do
-  local SLICE = 8 -- changes this close together are written as one
-  local MOST_CHANGES, MOST_POINTS = 96, 96
+  local MOST_POINTS = 96
 
   local function unpack_pairs(packed, name)
     local flat, all = { cmsgpack.unpack(packed) }, {}
@@ -49,7 +46,7 @@ do
     return Curve.new(corners)
   end
 
-  local function summarise(log)
+  function journal.summarise(log)
     local curve, tolerance, parts = journal.read(log), 0.1, {}
     repeat
       curve, tolerance = curve:straightened(tolerance), 2 * tolerance
@@ -58,22 +55,5 @@ do
       parts[place] = cmsgpack.pack(point.time, point.total)
     end
     log.summary, log.changes, log.written, log.count = table.concat(parts), '', 0, 0
-  end
-
-  function journal.new()
-    local summary = cmsgpack.pack(now - 1, 0)
-    return { summary = summary, changes = '', written = 0, time = now, count = 0, total = 0 }
-  end
-
-  -- A negative `count` takes requests back.
-  function journal.add(log, time, count)
-    if math.abs(time - log.time) > SLICE then
-      log.changes, log.written = log.changes .. cmsgpack.pack(log.time, log.count), log.written + 1
-      log.time, log.count = time, 0
-    end
-    log.count, log.total = log.count + count, log.total + count
-    if log.written >= MOST_CHANGES then
-      summarise(log)
-    end
   end
 end
