@@ -83,7 +83,7 @@ def meets_floors(upstream, *outcomes):
 
 @main.command()
 @click.option("--draws", default=6, show_default=True, help="Of limits and latency, for each cell.")
-@click.option("--first-seed", default=1000, show_default=True)
+@click.option("--first-seed", default=2000, show_default=True)
 def simulated(draws, first_seed):
     """The gate alone, against many more upstreams and conditions, in virtual time."""
     wanted = list(product(scenarios.CONDITIONS, range(first_seed, first_seed + draws)))

@@ -39,7 +39,7 @@ def test_a_backlog_uses_the_quota_and_is_seldom_refused(redis, upstream, most_re
     [
         ("Retry-After: shallow bucket", {}, 0.8),
         ("Retry-After: window on the clock", {}, 0.85),
-        ("Retry-After: second on the clock", {}, 0.85),
+        ("Retry-After: second on the clock", {}, 0.95),
         ("Retry-After: sliding window", {"rival_per_s": 8}, 0.9),
         ("Retry-After: sliding second", {"change": (12, 0.5)}, 0.85),
         ("bare 429: shallow bucket", {"arrivals_per_s": 50}, 0.9),
@@ -101,6 +101,13 @@ def test_stray_refusals_do_not_slow_a_lane(redis):
 def test_traffic_under_the_limit_gains_no_delay(redis, upstream):
     outcome = simulate(backlogs(40, 5, 100, arrivals_per_s=20, jobs=150)[upstream], redis, seed=0)
     assert quantiles(outcome.first_waits, n=100)[-1] < 0.03  # the simulated worker's own time
+
+
+def test_a_refill_that_was_measured_too_high_is_corrected(redis):
+    scenarios = backlogs(95, 3, 62, jobs=1500, latency_s=0.14, network_s=0.135)
+    for seed in range(3):
+        outcome = simulate(scenarios["announced: bucket with no reset"], redis, seed)
+        assert outcome.refusals_per_job < 0.02
 
 
 def test_a_bucket_that_refills_far_faster_than_guessed_is_measured(redis):

@@ -4,7 +4,8 @@
 local buckets = {}
 do
   local USUAL_FILL_TIME = 20 * SECOND -- Shopify's, which shows no reset
-  local FIRST_MEASURE = 400
+  local FIRST_MEASURE = 400 -- the least time that the refill is first measured over
+  local AFTER_OVERRUN = 0.6 -- of a measured refill, when it has led to a refusal
   local FIRST_CUSHION, MOST_CUSHION = 0.04, 0.3 -- left for errors and for clients that we can't see
 
   local function level_of(budget)
@@ -16,6 +17,14 @@ do
   local function measured_refill(budget, reading)
     local start, is_full = budget.measured_from, reading.remaining >= 0.9 * budget.limit - 1
     local elapsed = start and reading.sent_at - start.sent_at or huge
+    if
+      budget.is_measured
+      and reading.was_refused
+      and reading.sent_at > (budget.overrun_at or -huge)
+    then
+      budget.overrun_at, budget.measured_from = now + 100, nil
+      return AFTER_OVERRUN * budget.refill
+    end
     if elapsed < (budget.is_measured and SECOND or FIRST_MEASURE) then
       return
     end
@@ -25,7 +34,10 @@ do
       local refill, was_measured = max(regained, 0.5) / elapsed, budget.is_measured
       budget.is_measured = true
       if is_full then
-        return max(budget.refill, refill * ((budget.held_at or 0) > start.sent_at and 2 or 1))
+        local may_be_more = (budget.held_at or 0) > start.sent_at
+          and refill < 1.5 * budget.refill
+          and start.sent_at > (budget.overrun_at or 0) + 2 * SECOND
+        return max(budget.refill, refill * (may_be_more and 2 or 1))
       end
       return was_measured and (budget.refill + refill) / 2 or max(budget.refill, refill)
     end

@@ -34,6 +34,7 @@ local function load_learner()
   -- #include learner/window_guess
   -- #include learner/slots_guess
   -- #include learner/rate_fit
+  -- #include learner/clock_fit
   -- #include learner/window_fit
   -- #include learner/slots_fit
   -- #include learner/inference

@@ -8,14 +8,15 @@ do
   local LEAST_DOUBT = 0.02
   local REFUSAL_WORTH = 2 -- a refusal is as bad as sending this many fewer
   local DEEP = 25 -- a shallower bucket saves too little during a block to be worth a burst
-  local DOUBLES_IN = 250 -- in the race; it also takes a few requests
+  local DOUBLES_IN = 350 -- in the race; it also takes a few requests
   local OUTGROWN = 16 -- times `high`: the limit is gone
 
   -- The creep's length in requests. It is longer the more a block costs and the less there is to
-  -- gain, but a fit is trusted for no more than twice the traffic that bore it out.
+  -- gain, but a fit is trusted for only a few times the traffic that bore it out.
   local function creep_of(fit, doubt)
+    local trusted_for = (fit.lost_time > 500 and 5 or 2) * fit.borne_out_by
     local block_cost = fit.lost_time * fit.low + REFUSAL_WORTH * max(fit.refusals, 4)
-    return min(60 + 0.7 * block_cost / doubt, 2 * fit.borne_out_by, 15 * MINUTE * fit.low)
+    return min(60 + 0.7 * block_cost / doubt, trusted_for, 15 * MINUTE * fit.low)
   end
 
   function shape.new(fit)
@@ -81,12 +82,18 @@ do
     guess.full_at = guess.full_at - count / guess.rate
   end
 
-  function shape.served(guess)
+  function shape.served(guess, _, state)
+    if guess.lent and state.alarm.score == 0 then
+      shape.refund(guess, -guess.lent)
+      guess.lent = nil
+    end
     return guess.rate < max(OUTGROWN * guess.high, 0.5) and guess or nil
   end
 
   -- Two more go at once. A real limit refuses those too, and a stray refusal is shown up.
+  -- The first takes the refused one's place; the second is lent until the refusals die down.
   function shape.refused(guess)
+    guess.lent = (guess.lent or 0) + 1
     shape.refund(guess, 2)
   end
 

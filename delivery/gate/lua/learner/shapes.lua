@@ -1,5 +1,5 @@
 -- An unannounced limit is guessed to have one of three shapes: an even rate, so many requests a
--- window, or so many at once. Each shape has two files.
+-- window, or so many at once. Each shape has a fit and a guess.
 --
 -- Its fit says how well it explains the recent blocks, as a `misfit`: 0 if such a limiter would
 -- have refused just when they did. Misfits are like negative logarithms of odds, so they add up,
@@ -17,6 +17,12 @@ local MISCOUNT = 1.25 -- requests: they arrive a little sooner or later than the
 -- Past the ceiling the limit has changed, and by how much says nothing.
 local function misfit(error, tolerance)
   return min(math.log(1 + (error / tolerance) ^ 2), 4)
+end
+
+-- Another client's share makes a window's counts vary far more than `share` of its limit.
+local function count_misfit(error, limit, share)
+  local alone = misfit(error, MISCOUNT + share * limit)
+  return min(alone, 0.8 + misfit(error, MISCOUNT + 0.07 * limit))
 end
 
 local function better(one, other)

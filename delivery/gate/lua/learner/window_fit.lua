@@ -7,15 +7,9 @@ do
   local MOST_REST = 8 -- windows
   local STRADDLES = 2.2 -- a burst across a fixed window's start gets up to about twice the limit
   -- What each of these adds to the misfit.
-  local SHARED, STRADDLED, BEGAN_LATE, ODD_SPAN, COLLAPSED = 0.8, 1.4, 0.7, 1, 3
+  local STRADDLED, BEGAN_LATE, ODD_SPAN, COLLAPSED = 1.4, 0.7, 1, 3
   local OUTLASTED, FLAT_PENALTY = 2, 2
   local REOPENED_AT_ONCE, CUT_SHORT, TRUSTED = 2, 2.5, -2.2
-
-  -- Another client's share makes the counts vary far more.
-  local function count_misfit(error, limit, share)
-    local alone = misfit(error, MISCOUNT + share * limit)
-    return min(alone, SHARED + misfit(error, MISCOUNT + 0.07 * limit))
-  end
 
   -- The window began a span before it reopened, so it held between `least` and `most`.
   local function held(sent, block, span)
@@ -141,7 +135,7 @@ do
     local block, best = state.blocks[1], nil
     local stretch = sent:part(block.began - 1, block.last_refused)
     for span, odds in pairs(spans_of(state, sent)) do
-      local fit = fit_span(state, sent, stretch, span)
+      local fit = better(fit_span(state, sent, stretch, span), fits.clock.fit(state, sent, span))
       if fit then
         fit.shape, fit.rate = 'window', fit.limit / span
         local collapsed = fit.rate < slowest_likely(state.blocks) and COLLAPSED or 0
@@ -164,7 +158,7 @@ do
       test_after = now + known.rest * fit.span
     end
     known.limit, known.has_straddled = fit.limit, known.has_straddled or fit.has_straddled
-    state.window = known
+    state.window, known.on_clock = known, fit.on_clock
     return guesses.window.new(fit, sent, block, test_after)
   end
 end

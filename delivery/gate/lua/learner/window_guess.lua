@@ -8,6 +8,7 @@ do
   local TEST_EVERY = 100 -- requests, at most
   local TEST_PRICE = 30 -- a test that lost time is not repeated for this many times as long
   local MOST_UNDER_WAY = 10 -- refusals, should the limit have fallen
+  local CLOCK_MARGIN = 30 -- the upstream's clock may be this far behind ours
   local SLICES = 40
 
   local function log_of(sent, total, since)
@@ -27,13 +28,20 @@ do
       shape = 'window',
       limit = fit.limit,
       span = fit.span,
+      on_clock = fit.on_clock,
       log = log,
       test_after = test_after,
     }
   end
 
-  local function reach(guess, lane)
-    return guess.span + timing.margin(lane, guess.span)
+  -- Since when sends count against the limit; and on the clock, when they all cease to.
+  local function counted_from(guess, state, lane)
+    local margin = timing.margin(lane, guess.span)
+    if not guess.on_clock then
+      return now - guess.span - margin
+    end
+    local start = floor((now - CLOCK_MARGIN) / guess.span) * guess.span
+    return start - state.refusal_took / 2 - margin, start + guess.span + CLOCK_MARGIN
   end
 
   local function spread(plan, guess, state)
@@ -43,12 +51,13 @@ do
     plan:spread(guess, length / guess.limit, 4, GUESSED)
   end
 
-  -- A window on the clock may start afresh before our account does, and a test after that would
+  -- A fixed window may start afresh before our account does, and a test after that would
   -- pass for no reason.
   local function may_have_reset(guess, state, opens_at, time)
     local block = state.blocks[1]
     local windows_since = ceil((opens_at - guess.span - block.open_by + 1) / guess.span)
-    return state.window.has_straddled and time >= block.shut_until + windows_since * guess.span
+    local is_unknown = state.window.has_straddled and not guess.on_clock
+    return is_unknown and time >= block.shut_until + windows_since * guess.span
   end
 
   -- A test goes a whole number of seconds before the window opens: if it is refused, a wait rounded
@@ -89,23 +98,24 @@ do
   -- Nothing is kept for calls until the limit is confirmed, since only a full window can be tested.
   function shape.restrict(plan, guess, state)
     local kept = state.window.trust > 0 and kept_for_calls(plan.lane, plan.ask, guess.limit) or 0
-    local usable, span = guess.limit - kept + 0.01, reach(guess, plan.lane)
-    local room = usable - history.spent_since(guess.log, now - span)
+    local usable, since, opens_at = guess.limit - kept + 0.01, counted_from(guess, state, plan.lane)
+    local room = usable - history.spent_since(guess.log, since)
     if room >= 1 then
       plan:cap(room, GUESSED, plan.poll)
       spread(plan, guess, state)
     else
       local may_test = room + kept < 1 and not plan.is_ending
-      wait_or_test(plan, guess, state, history.falls_to(guess.log, usable - 1, span), may_test)
+      opens_at = opens_at or history.falls_to(guess.log, usable - 1, now - since)
+      wait_or_test(plan, guess, state, opens_at, may_test)
     end
   end
 
-  function shape.spend(guess, plan, offer)
+  function shape.spend(guess, plan, offer, state)
     if plan.tested_opening then
       guess.test_serial, guess.tested_opening = plan.lane.sent, plan.tested_opening
       guess.test_after = now + guess.span / 2
     end
-    history.forget_before(guess.log, now - reach(guess, plan.lane))
+    history.forget_before(guess.log, (counted_from(guess, state, plan.lane)))
     for place = 1, offer.count do
       history.add(guess.log, now + (offer.delays and offer.delays[place] or 0), 1, guess.span)
     end
