@@ -1,6 +1,6 @@
 -- Which bucket would have refused when the recent blocks did. It was empty at each of them, so the
 -- stretches between give its rate, once the first burst has given its depth. The learner's `bucket`
--- has that `opening`, the `scale` by which the depth has since changed, and the last sure `rate`.
+-- has that `opening` and the last sure `rate`.
 
 fits.rate = {}
 do
@@ -8,11 +8,11 @@ do
   local NEARLY_AS_GOOD = 0.8
   local SAFETY = 0.99
   -- What each of these adds to the misfit. Two free numbers fit almost anything, hence the first.
-  local ANY_BUCKET, RESIZED, PER_REQUEST_UNDER_FOUR, PER_E_FOLD_CHANGE = 1.1, 1.2, 0.7, 1.5
+  local ANY_BUCKET, RESIZED, PER_REQUEST_UNDER_FOUR, PER_E_FOLD_CHANGE = 1.1, 1, 0.5, 1.5
 
   -- From rest to its first refusal, a bucket gives its depth and what it regains meanwhile.
   -- The opening has the last so many requests of that run, each count with the time that it took.
-  function fits.rate.open(state, sent, block)
+  local function opening_of(sent, block)
     local ended, opening = min(block.last_refused, block.first_refused + 100), {}
     local run = sent:part(block.began - 1, ended)
     local count = run:count()
@@ -20,21 +20,25 @@ do
       opening[#opening + 1] = { count, count / run:rate_before(ended, count) }
       count = 0.7 * count
     end
-    state.bucket = { opening = opening, scale = 1 }
+    return opening
   end
 
-  local function depth_of(known, scale, rate)
+  function fits.rate.open(state, sent, block)
+    state.bucket = { opening = opening_of(sent, block) }
+  end
+
+  local function depth_of(known, rate)
     local depth = 1
     for _, run in ipairs(known.opening) do
-      depth = max(depth, scale * run[1] - rate * run[2])
+      depth = max(depth, run[1] - rate * run[2])
     end
     return depth
   end
 
-  local function fit_rate(known, scale, stretches, rate)
-    local depth = depth_of(known, scale, rate)
+  local function fit_rate(known, stretches, rate)
+    local depth = depth_of(known, rate)
     local change = known.rate and max(math.abs(math.log(rate / known.rate)) - 0.3, 0) or 0
-    local fit = { rate = rate, scale = scale, agreed = 0 }
+    local fit = { rate = rate, bucket = known, agreed = 0 }
     fit.misfit = PER_REQUEST_UNDER_FOUR * max(4 - depth, 0) + PER_E_FOLD_CHANGE * change
     for age, stretch in ipairs(stretches) do
       local debt, most = stretch:debt(rate, depth)
@@ -48,14 +52,14 @@ do
   end
 
   -- The best rate up to `fastest`, and the range of those that fit nearly as well.
-  local function fit_rates(known, scale, stretches, fastest)
+  local function fit_rates(known, stretches, fastest)
     local latest, tried, best = stretches[1], {}, nil
     local low, high =
       min(0.9 * max(latest:count() - 2, 0.5) / latest:length(), fastest / 2), fastest
     for _ = 1, ROUNDS do
       local step = (high / low) ^ (1 / RATES_A_ROUND)
       for place = 0, RATES_A_ROUND do
-        tried[#tried + 1] = fit_rate(known, scale, stretches, low * step ^ place)
+        tried[#tried + 1] = fit_rate(known, stretches, low * step ^ place)
         best = better(best, tried[#tried])
       end
       low, high = best.rate / step ^ 1.5, min(best.rate * step ^ 1.5, fastest)
@@ -66,19 +70,18 @@ do
         best.low, best.high = min(best.low, fit.rate), max(best.high, fit.rate)
       end
     end
-    best.depth, best.stretches = depth_of(known, scale, best.high), stretches
+    best.depth, best.stretches = depth_of(known, best.high), stretches
     return best
   end
 
-  -- If the known depth fits badly, it may have been halved or doubled along with the rate.
-  local function fit_depths(known, stretches, fastest)
-    local best = fit_rates(known, known.scale, stretches, fastest)
-    if known.rate and best.misfit > RESIZED then
-      for _, scale in ipairs(known.scale == 1 and { 0.5, 2 } or { 1 }) do
-        local fit = fit_rates(known, scale, stretches, fastest)
-        fit.misfit = fit.misfit + (scale == 1 and 0 or RESIZED)
-        best = better(best, fit)
-      end
+  -- If the known depth fits badly, it may have changed. The latest stretch then gives it afresh.
+  local function fit_depths(state, sent, stretches, fastest)
+    local best = fit_rates(state.bucket, stretches, fastest)
+    if best.misfit > RESIZED then
+      local resized = { opening = opening_of(sent, state.blocks[1]), rate = state.bucket.rate }
+      local fit = fit_rates(resized, stretches, fastest)
+      fit.misfit = fit.misfit + RESIZED
+      best = better(best, fit)
     end
     return best
   end
@@ -96,7 +99,7 @@ do
       stretches[age - 1] = sent:part(recent[age].last_refused, recent[age - 1].last_refused)
     end
     local fastest = max(old.rate or 0, sent:rate_before(recent[1].first_refused, 8))
-    local fit = fit_depths(state.bucket, stretches, fastest)
+    local fit = fit_depths(state, sent, stretches, fastest)
     fit.shape, fit.misfit =
       'rate', fit.misfit + ANY_BUCKET - ((old.low or 0) > 0 and INCUMBENT or 0)
     return reopens_in_time(state, fit) and fit or nil
@@ -124,9 +127,9 @@ do
 
   function fits.rate.adopt(fit, state, sent)
     local block, low, high = state.blocks[1], bracket(fit, state, sent)
-    state.bucket.scale = fit.scale
+    state.bucket = fit.bucket
     if fit.agreed >= 2 and high < 1.1 * low then
-      state.bucket = { opening = { { fit.depth, 0 } }, scale = 1, rate = fit.rate }
+      state.bucket = { opening = { { fit.depth, 0 } }, rate = fit.rate }
     end
     if state.window then
       state.window.trust = 0
