@@ -115,6 +115,11 @@ def test_a_bucket_that_refills_far_faster_than_guessed_is_measured(redis):
     assert simulate(scenarios["announced: bucket with no reset"], redis, seed=1000).pace > 0.85
 
 
+def test_a_shallow_bucket_that_was_cut_is_measured_afresh(redis):
+    scenarios = backlogs(72, 5, 60, 11, latency_s=0.19, change=(17, 0.5), jobs=2200)
+    assert simulate(scenarios["Retry-After: shallow bucket"], redis, seed=0).pace > 0.55
+
+
 def test_stray_refusals_that_name_a_wait_teach_no_limit_beside_an_announced_one(redis):
     strays = {"stray_share": 0.05, "stray_headers": {"Retry-After": "1"}, "backoff_s": 0.5}
     scenario = backlogs(6, 10, 60, jobs=900, **strays)["announced: fixed window"]
