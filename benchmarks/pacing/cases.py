@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
-from tests.simulation.limiters import Limiter
+from tests.simulation.limiters import FixedWindow, Limiter
 from tests.simulation.scenarios import backlogs
 from tests.simulation.simulator import Scenario
 
@@ -35,6 +35,12 @@ def _theirs(kind, library, server="express"):
     return Case(f"{kind} ({library})", _KINDS[kind], server, with_celery=False)
 
 
+def _lockout(title, per_s, lockout_s, **options):
+    limiter = Limiter([FixedWindow(per_s, 1)], lockout_s=lockout_s, **options)
+    scenario = Scenario(limiter, 1000, LATENCY_S)
+    return Case(f"{title} (rate-limiter-flexible)", scenario, "express", with_celery=False)
+
+
 CASES = {
     "express-ietf": Case(
         "announced: fixed window (express-rate-limit)", _KINDS["announced: fixed window"], "express"
@@ -52,6 +58,8 @@ CASES = {
     "named-bucket": _own("Retry-After: bucket"),
     "counts-refusals": _theirs("Retry-After: log of refusals too", "rolling-rate-limiter"),
     "lockout": _theirs("Retry-After: window with a lockout", "rate-limiter-flexible"),
+    "lockout-20": _lockout("Retry-After: 20 a second, then a lockout of 5 s", 20, 5),
+    "lockout-5": _lockout("bare 429: 5 a second, then a lockout of 30 s", 5, 30, retry_after=False),
     "nginx-503": _theirs("bare 503: bucket", "nginx limit_req", "nginx"),
     "nginx": Case("bare 429: bucket (nginx limit_req)", _KINDS["bare 429: bucket"], "nginx"),
     "bare-fixed": _own("bare 429: fixed window"),

@@ -61,12 +61,12 @@ function countsRefusals(limit, windowS) {
   };
 }
 
-function lockout(points, duration) {
-  const limiter = new RateLimiterMemory({ points, duration, blockDuration: 2 * duration });
+function lockout(points, duration, blockDuration, namesWait = true) {
+  const limiter = new RateLimiterMemory({ points, duration, blockDuration });
   return ({ originalUrl }, response, next) =>
     limiter.consume(originalUrl).then(
       () => next(),
-      (refusal) => refuse(response, refusal.msBeforeNext),
+      (refusal) => (namesWait ? refuse(response, refusal.msBeforeNext) : response.sendStatus(429)),
     );
 }
 
@@ -76,5 +76,7 @@ export const limiters = (limit, windowS, redisPort) => ({
   nearer: nearer(limit, windowS),
   counter: slidingCounter(limit, windowS, redisPort),
   "counts-refusals": countsRefusals(limit, windowS),
-  lockout: lockout(limit, windowS),
+  lockout: lockout(limit, windowS, 2 * windowS),
+  "lockout-20": lockout(20, 1, 5),
+  "lockout-5": lockout(5, 1, 30, false),
 });

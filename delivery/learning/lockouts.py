@@ -1,39 +1,55 @@
 """A window whose excess is punished by a lockout of a fixed length.
 
-Its first block looks like that of a window as long as the lockout. The real one is found by trying
-ever shorter spans, each with one request, since only the try that fails costs a lockout.
+Its first block looks like that of a window as long as the lockout, and each test that fails costs
+another lockout. So the real span is found by bisection, one request at a time.
 """
+
+import math
 
 from msgspec.structs import replace
 
 from delivery.learning import tuning, window_rule
 from delivery.learning.memory import Evidence, KnownLockout, Pacing
 from delivery.learning.terms import Finding, Usage, WindowRule
+from delivery.learning.tuning import SECOND
 
-_USUAL_SPANS = [seconds * tuning.SECOND for seconds in tuning.USUAL_SECONDS]
+_USUAL_SPANS = [seconds * SECOND for seconds in tuning.USUAL_SECONDS]
 
 
-def after_test(test: Finding, evidence: Evidence) -> Pacing | None:
+def suspected(pacing: Pacing, evidence: Evidence) -> Pacing:
+    """A lane's first window, whose test tries a shorter span if it may well be a lockout.
+
+    That costs a true window nothing, but is slow to show that a block was no limit at all. So it
+    takes numbers that someone chose, or else a test that was refused just as the burst was.
+    """
+    (rule, usage), first = pacing, evidence.latest
+    lasts = first.wait or (first.open_by - first.first_refused) // SECOND * SECOND
+    if not isinstance(rule, WindowRule) or lasts < tuning.LOCKOUT_ALIKE * rule.span:
+        return pacing
+    lockout = evidence.memory.lockout = KnownLockout(lasts, rule.limit, rule.span)
+    is_round = rule.limit % tuning.ROUND_LIMIT == 0 and (lasts in _USUAL_SPANS or not first.wait)
+    span = _next_span(lockout) if is_round else None
+    return replace(rule, test_lead=span and rule.span - span), usage
+
+
+def after_test(test: Finding, rule: WindowRule, evidence: Evidence) -> Pacing | None:
     """None if no lockout explains it."""
     memory = evidence.memory
     lockout, memory.lockout = memory.lockout, None
-    is_flat = test.wait == memory.first.wait
-    if test.kind == "passed":
-        if not (lockout and (span := _next_span(lockout))):
-            return None
-        memory.lockout = replace(lockout, span=span, is_shown=True, is_due=False)
-        rests = 0 if _next_span(memory.lockout) else tuning.TEST_PRICE
-        return _pacing(memory.lockout, evidence, rests, evidence.case.journal.total - 1)
     if not lockout:
-        memory.lockout = _suspected(evidence) if is_flat else None
-        rests = 1  # until the lockout that the test may have begun is over
-    elif is_flat and (test.wait or lockout.is_shown):
-        too_short = _next_span(lockout) or lockout.too_short
-        memory.lockout = replace(lockout, too_short=too_short, is_shown=True, is_due=True)
-        rests = tuning.TEST_PRICE
-    if not memory.lockout:
         return None
-    return _pacing(memory.lockout, evidence, rests, 0)[0], None
+    span = _next_span(lockout) if rule.test_lead else None
+    if test.kind == "passed" and span:
+        memory.lockout = replace(lockout, span=span, is_shown=True, is_due=False)
+        return _pacing(memory.lockout, evidence, evidence.case.journal.total - 1)
+    if test.kind == "passed" or test.wait != memory.first.wait:
+        return None
+    too_short = span or lockout.too_short
+    lockout = memory.lockout = replace(lockout, too_short=too_short, is_due=True, has_recurred=True)
+    # Where no wait is named, only the block that follows can show a lockout.
+    if lockout.is_shown or (test.wait and not _is_settled(lockout)):
+        return _pacing(lockout, evidence, 0)[0], None
+    return None
 
 
 def after_block(evidence: Evidence) -> Pacing | None:
@@ -43,10 +59,11 @@ def after_block(evidence: Evidence) -> Pacing | None:
     if not lockout or block.wait != memory.first.wait:
         return None
     shut_for = block.open_by - block.first_refused
-    if lockout.is_due:  # where no wait is named, only what is left of it shows as a block
-        if not (block.wait or lockout.is_shown or shut_for < tuning.LOCKOUT_TAIL):
-            return None
+    if lockout.is_due:
         lockout.is_due = False
+        is_alike = abs(block.served - lockout.limit) <= 1 and not _is_settled(lockout)
+        if not (lockout.is_shown or is_alike):
+            return None
     elif not lockout.is_shown or shut_for < tuning.LOCKOUT_ALIKE * lockout.lasts:
         return None
     elif 1 <= block.served < lockout.limit:
@@ -56,38 +73,40 @@ def after_block(evidence: Evidence) -> Pacing | None:
     else:
         return None
     memory.lockout = lockout
-    return _pacing(lockout, evidence, tuning.TEST_PRICE * lockout.is_shown, block.total)
-
-
-def _suspected(evidence: Evidence) -> KnownLockout | None:
-    """When the first window's first test has been refused just as its burst was."""
-    first, known = evidence.memory.first, evidence.memory.window
-    if not known or known.trust or len(evidence.blocks) > 1:
-        return None
-    lasts = first.wait or first.open_by - first.first_refused
-    is_long = lasts >= max(tuning.SHORTEST_LOCKOUT, tuning.LOCKOUT_ALIKE * known.span)
-    return KnownLockout(lasts, known.limit, known.span) if is_long else None
+    return _pacing(lockout, evidence, block.total)
 
 
 def _next_span(lockout: KnownLockout) -> float | None:
     """The one to try. With none left, a test asks whether the limit has risen."""
-    step = tuning.SPAN_STEP if lockout.is_shown else tuning.FIRST_SPAN_STEP
-    untried = [span for span in _USUAL_SPANS if lockout.too_short < span < lockout.span]
-    near = [span for span in untried if span >= step * min(lockout.span, lockout.lasts)]
-    return near[0] if near else max(untried, default=None)
+    lean = (lockout.limit / tuning.MIDDLING_LIMIT) ** tuning.LEAN
+    middle = lean * math.sqrt(max(lockout.too_short, SECOND) * lockout.span)
+
+    def misfit(span: float) -> float:
+        oddities = (span / SECOND not in tuning.ROUND_SECONDS) + (lockout.lasts % span > 0)
+        return abs(math.log(span / middle)) + tuning.ODDITY * oddities
+
+    untried = (span for span in _USUAL_SPANS if lockout.too_short < span < lockout.span)
+    return min(untried, key=misfit, default=None)
 
 
-def _pacing(lockout: KnownLockout, evidence: Evidence, rests: int, total: float) -> Pacing:
-    """The next test waits for so many times the lockout's length."""
+def _is_settled(lockout: KnownLockout) -> bool:
+    """Whether too little is left to gain, for another lockout to be risked soon."""
+    return not _next_span(lockout) or lockout.span <= tuning.WORTH_A_LOCKOUT * lockout.too_short
+
+
+def _pacing(lockout: KnownLockout, evidence: Evidence, total: float) -> Pacing:
     now, limit, next_span = evidence.case.now, lockout.limit, _next_span(lockout)
-    span = lockout.span * (tuning.LOCKOUT_MARGIN if lockout.is_shown else 1)
+    span = lockout.span * tuning.LOCKOUT_MARGIN
+    is_settled = _is_settled(lockout)
+    rests = tuning.TEST_PRICE if lockout.has_recurred else tuning.FIRST_TEST_PRICE
+    test_at = now + lockout.lasts * (rests if is_settled else lockout.is_due)
     rule = WindowRule(
         limit,
         span,
         interval=window_rule.briskest_burst(span, limit) / limit,
-        test_after=now + rests * lockout.lasts,
-        test_by=now + rests * lockout.lasts,
-        is_trusted=lockout.is_shown and rests > 0,
+        test_after=test_at,
+        test_by=test_at,
+        is_trusted=is_settled,
         tests_at_once=True,
         test_lead=next_span and span - next_span * tuning.LOCKOUT_MARGIN,
     )

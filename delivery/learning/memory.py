@@ -30,8 +30,9 @@ class KnownLockout(Struct, omit_defaults=True):
     limit: int
     span: float  # the shortest that has been served
     too_short: float = 0
-    is_shown: bool = False  # and no longer only suspected
-    is_due: bool = True  # a test has failed, so the next block is no news
+    is_shown: bool = False  # a span shorter than the lockout has been served
+    has_recurred: bool = False  # a test has been refused just as the first burst was
+    is_due: bool = False  # that has just happened, so the next block is no news
 
 
 class Memory(Struct, omit_defaults=True):

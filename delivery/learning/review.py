@@ -64,7 +64,9 @@ def _after_test(test: Finding, evidence: Evidence) -> Pacing | None:
     if isinstance(rule, SlotsRule):
         return slots.after_test(test, rule, evidence)
     if isinstance(rule, WindowRule) and known:
-        return lockouts.after_test(test, evidence) or window_rule.after_test(test, known, evidence)
+        return lockouts.after_test(test, rule, evidence) or window_rule.after_test(
+            test, known, evidence
+        )
     return None
 
 
@@ -77,7 +79,8 @@ def _after_block(evidence: Evidence) -> Pacing | None:
         return pacing
     match _first_fit(evidence) if is_first else _best_fit(evidence):
         case WindowFit() as window:
-            return window_rule.adopt(window, evidence)
+            pacing = window_rule.adopt(window, evidence)
+            return lockouts.suspected(pacing, evidence) if is_first else pacing
         case RateFit() as bucket:
             return rate_rule.adopt(bucket, evidence)
         case SlotsFit() as at_once:

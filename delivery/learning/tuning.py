@@ -95,10 +95,13 @@ OUTGROWN_BY, OUTGROWN_LEAST = 2, 20 / SECOND  # where the search starts once a t
 
 # --- Lockouts
 
-SHORTEST_LOCKOUT = 4 * SECOND  # with waits in whole seconds, a shorter one can't be told apart
-LOCKOUT_ALIKE = 0.6  # of the first one's length, or of the window that it was taken for
-LOCKOUT_TAIL = 1500  # by which one that an early test began outlasts that window
-FIRST_SPAN_STEP, SPAN_STEP = 0.5, 0.65  # the next span to try is at least this much of the last
+LOCKOUT_ALIKE = 0.6  # of the length that it was expected to have
+MIDDLING_LIMIT, LEAN = 50, 0.25  # larger limits go with longer spans, by about this power
+ROUND_SECONDS = 1, 2, 5, 10, 30, 60, 300, 3600
+ROUND_LIMIT = 5  # a limit that someone chose is a multiple of this
+FIRST_TEST_PRICE = 10  # as TEST_PRICE, while the only lockout may have been a stray
+ODDITY = 0.2  # misfit of a span that is not round, and of one that doesn't divide the lockout
+WORTH_A_LOCKOUT = 2.5  # where the span can't be this many times too long, tries are rare
 LOCKOUT_MARGIN = 1.02  # on the span, since one early request costs so much
 
 # --- Fitting a bucket

@@ -23,7 +23,7 @@ async def test_a_burst_and_a_long_wait_teach_a_window(bench):
 
 @in_virtual_time
 async def test_a_refusal_that_never_recurs_is_soon_forgotten(bench):
-    await serve(bench, 20)
+    await serve(bench, 22)
     await bench.exchange(lane(), refused(10), 8)
     await serve(bench, 500)
     assert now() < 12.5
@@ -33,7 +33,7 @@ async def test_a_refusal_that_never_recurs_is_soon_forgotten(bench):
 @in_virtual_time
 async def test_a_doubtful_window_is_tested_though_the_lane_has_calls(bench):
     await bench.answer([await bench.call(lane())])
-    await serve(bench, 100)
+    await serve(bench, 101)
     await bench.exchange(lane(), refused(600), 8)
     await until(600)
     await serve(bench, 500)

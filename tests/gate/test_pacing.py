@@ -101,7 +101,7 @@ def test_waits_that_leave_out_their_own_refusal_do_not_shut_a_lane_for_good(redi
 
 def test_the_window_behind_a_lockout_is_found(redis):
     outcome = simulate(BACKLOGS["bare 429: 5 a second, then a lockout of 30 s"], redis, seed=0)
-    late = [status for time, status in outcome.arrivals if 150 <= time < 250]
+    late = [status for time, status in outcome.arrivals if 60 <= time < 160]
     assert (set(late), len(late)) == ({200}, pytest.approx(480, abs=20))
 
 
@@ -175,3 +175,11 @@ def test_stray_refusals_that_name_a_wait_teach_no_limit_beside_an_announced_one(
     strays = {"stray_share": 0.05, "stray_headers": {"Retry-After": "1"}, "backoff_s": 0.5}
     scenario = backlogs(6, 10, 60, jobs=900, **strays)["announced: fixed window"]
     assert simulate(scenario, redis, seed=1).pace > 0.9
+
+
+@pytest.mark.parametrize("retry_after", [True, False])
+def test_a_lockout_behind_a_window_of_a_second_is_met_once(redis, retry_after):
+    limiter = Limiter([FixedWindow(20, 1)], lockout_s=5, retry_after=retry_after)
+    outcome = simulate(Scenario(limiter, 600), redis, seed=0)
+    assert not [time for time, status in outcome.arrivals if status == 429 and time > 6]
+    assert outcome.pace > 0.8

@@ -97,7 +97,8 @@ def test_a_refused_test_is_repeated_later_the_more_it_cost(wait, overrun, is_tru
 
 
 def test_a_served_test_ends_the_window_and_a_later_finding_does_not_bring_it_back():
-    history = a_window()
+    history = History()
+    history.block(evenly(0, 49, 200), 5.01)
     assert isinstance(history.rule, WindowRule)
     rule = history.tell(6, Finding("passed"), Finding("failed")).rule
     assert (rule.low, rule.rates[0] * 1000) == (0, 20)
