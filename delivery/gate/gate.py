@@ -100,7 +100,7 @@ class Gate:
         finally:
             newcomers.give_back(allowed - len(grant.tickets))
         for ticket in grant.tickets:
-            ticket.is_newcomers = True
+            ticket.is_newcomers, ticket.has_backlog = True, count > 1
         if allowed < count and grant.ask_again_s == 0:
             grant.ask_again_s = newcomers.poll_s()
         return grant
@@ -189,6 +189,8 @@ class Gate:
                 grant.ask_again_s = None
             elif cause := cause_of(decision):
                 grant.held_for = cause.endpoint
+        if ask.chain and not grant.tickets and self._link.host(lane).version != ask.version:
+            grant.ask_again_s = PROBE_POLL_MS / 1000  # what held it may no longer be its quota
         return grant
 
     async def _queue_up(self, waiter: Waiter, at_front: bool) -> Ticket:

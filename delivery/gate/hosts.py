@@ -14,11 +14,13 @@ from delivery.gate.turns import Turns
 from delivery.gate.wire import Proposal
 from delivery.learning.scopes import Counter, ScopeMap, Sighting, revise
 from delivery.learning.scopes.audits import Audits
+from delivery.learning.scopes.joining import joined
 from delivery.learning.scopes.probes import Probes
-from delivery.learning.scopes.sightings import shows_other_spenders
+from delivery.learning.scopes.sightings import ROUNDING, shows_other_spenders
 
 MOST_SIGHTINGS = 128
 _MOST_LINES, _MOST_READERS = 64, 1024
+_FEW_LANES = 4
 _WATCHFUL_MS = 60_000  # for so long after an alarming reply, plain successes are evidence too
 
 
@@ -50,13 +52,24 @@ class Host:
         self._turns: dict[int, Turns] = {}
         self._alike = 0  # of the latest sightings, how many are of one lane and endpoint
 
-    def adopt(self, text: str) -> None:
+    def adopt(self, text: str, now_ms: float) -> None:
         """Redis's map wins. What it lacks is found again from the next sightings."""
         before, self.scopes = self.scopes, map_from(text)
         self.version, self._proposal = text[:MAP_VERSION_LENGTH], None
         if self.scopes.forgotten_at > before.forgotten_at:
             self.seen.clear()
             self.probes, self.audits = Probes(), Audits()
+        elif (told := self.scopes.refusal) and now_ms < told.open_by + ROUNDING:
+            self._compare_refusals(told)
+
+    def _compare_refusals(self, told: Sighting) -> None:
+        if told not in self.seen:
+            self.seen.append(told)
+            self._alike = 0
+            latest = {other.lane: other for other in self.seen if other.is_refused}
+            for refusal in list(latest.values())[-_FEW_LANES - 1 :]:
+                if refusal is not told:
+                    self.change(joined(self.scopes, self.seen, refusal) or self.scopes)
 
     def change(self, scopes: ScopeMap) -> None:
         if scopes is not self.scopes:
@@ -80,12 +93,16 @@ class Host:
         if sighting.is_alarming:
             self.watchful_until = sighting.heard_at + _WATCHFUL_MS
         self._alike = self._alike + 1 if seen and seen[-1].member == sighting.member else 1
-        is_alone = self._alike > len(seen)
+        is_alone = self._alike > len(seen) and not self.scopes.pools
         if sighting.counter:
             self._check_for_others(sighting, sighting.counter)
         seen.append(sighting)
-        scopes = self.scopes.unexpired(sighting.heard_at) if self.scopes.pools else self.scopes
-        self.change(scopes if is_alone else revise(scopes, seen, sighting))
+        scopes = self.scopes.unexpired(sighting.heard_at)
+        scopes = scopes if is_alone else revise(scopes, seen, sighting)
+        # A process that serves many lanes has evidence enough, and would change the map too often.
+        if sighting.may_be_anothers and len({other.lane for other in seen}) <= _FEW_LANES:
+            scopes = scopes.with_refusal(sighting)
+        self.change(scopes)
 
     def _check_for_others(self, sighting: Sighting, counter: Counter) -> None:
         first, last = self._readings.pop(sighting.member, (sighting, sighting))

@@ -86,6 +86,9 @@ class Link:
             host = self._hosts[lane.host] = Host(lane.host, self._proposing.add)
         return host
 
+    def gate_ms(self) -> float:
+        return self._gate_clock.reckon(self.now())
+
     def has_news(self, lane: Lane) -> bool:
         """Whether something happened on the lane after its last note left."""
         return lane.id in self._untold
@@ -126,7 +129,7 @@ class Link:
             self._warn_if_too_far()
             for name, text in answers.maps.items():
                 if host := self._hosts.get(int(name)):
-                    host.adopt(text)
+                    host.adopt(text, answers.now)
         for place, (ledger, (_, listeners)) in enumerate(zip(ledgers, taken, strict=True)):
             if answers is None:
                 ledger.keep_hold(ledger.in_transit, self.now())
@@ -181,7 +184,7 @@ class Link:
             now,
             self._process,
             random.getrandbits(31),
-            self._gate_clock.reckon(self.now()),
+            self.gate_ms(),
             [proposal for host in self._proposing if (proposal := host.take_proposal())],
         )
         self._proposing.clear()

@@ -17,6 +17,7 @@ NEW_FOR_S = 2.0  # so no lane is held back for longer
 CROWD = 5  # fewer lanes than this are left to their own slow starts
 _SOONEST_S, _APART_S, _LATEST_S = 0.01, 0.001, 0.2
 _MOST_KNOWN = 4096
+_MOST_SHARES = 16  # smaller ones would have each of many lanes come back for every job
 
 
 class Newcomers:
@@ -46,7 +47,8 @@ class Newcomers:
             # A lane's first request tells most, so room is kept for those that have sent none.
             kept = 0 if lane_id in self._unserved else min(len(self._unserved), self._allowance / 2)
             room = max(int(self._allowance - kept) - self._out, 0)
-            count = min(count, room, max(int(self._allowance) // len(self._arrivals), 1))
+            share = int(self._allowance) // min(len(self._arrivals), _MOST_SHARES)
+            count = min(count, room, max(share, 1))
         else:
             self._unserved &= {lane_id}
         if count:

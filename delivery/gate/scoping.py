@@ -9,15 +9,17 @@ from delivery.gate.chains import Chain, chain_of
 from delivery.gate.hosts import Host
 from delivery.gate.ledger import Decision, Entry, Listener, entry_for, is_plain
 from delivery.gate.link import Link
-from delivery.gate.sightings import as_text, cause_of, sighting_of
+from delivery.gate.sightings import as_text, cause_of, last_alarm, sighting_of
 from delivery.gate.terms import Lane, Probe, Stage, Ticket
-from delivery.gate.wire import Ask
+from delivery.gate.wire import Ask, Offer
 from delivery.learning.scopes import ScopeMap, Sighting
 from delivery.learning.scopes.audits import Candidate
+from delivery.learning.scopes.sightings import ROUNDING
 from delivery.verdicts.verdict import Cause, Verdict
 
 _NOTHING_KNOWN = ScopeMap()
 _PROBE_PATIENCE_S = 5
+_OVERTAKES_NONE_MS = 30
 _TELLING = (Cause.ACCEPTED, Cause.RATE_LIMITED, Cause.QUOTA_SPENT)
 
 
@@ -44,6 +46,8 @@ class Scoping:
     ) -> Chain | None:
         if lane.host:
             host = self._link.host(lane)
+            if host.scopes.pools:
+                host.change(host.scopes.unexpired(self._link.gate_ms()))
             ask.host, ask.version = host.name, host.version
         if chain := self.chain(lane, probe):
             ask.chain, ask.paced_from = [str(id) for id in chain.key], chain.paced_from
@@ -68,31 +72,48 @@ class Scoping:
         return tickets
 
     def plan_probe(self, lane: Lane, decision: Decision, count: int = 1) -> Probe | None:
+        """The next request that may go through the hold, and when."""
         if not (cause := cause_of(decision)):
-            return None
-        return self._link.host(lane).plan_probe(lane, cause, decision.now_ms, count)
+            return self._plan_audit(lane, decision, count)
+        probe = self._link.host(lane).plan_probe(lane, cause, decision.now_ms, count)
+        planned = filter(None, (probe, self._plan_audit(lane, decision, count)))
+        return min(planned, key=lambda probe: max(probe.due_ms, decision.now_ms), default=None)
 
     def take_probe(self, lane: Lane, decision: Decision, count: int = 1) -> Probe | None:
         """One that is due, and now counts as sent."""
         probe, now = self.plan_probe(lane, decision, count), self._link.now()
-        if probe and probe.ration and probe.due_ms <= decision.now_ms:
-            self._link.host(lane).probes.sent(probe.ration, decision.now_ms)
-        elif not (probe := self._take_audit(lane, decision, count)):
+        if not probe or probe.due_ms > decision.now_ms:
             return None
+        if probe.ration:
+            self._link.host(lane).probes.sent(probe.ration, decision.now_ms)
+        else:
+            self._link.host(lane).audits.sent(decision.now_ms, decision.offer.ask_again or 0)
         self._probing = {m: at for m, at in self._probing.items() if now < at + _PROBE_PATIENCE_S}
         self._probing[lane.id, lane.endpoint] = now
         return probe
 
-    def _take_audit(self, lane: Lane, decision: Decision, count: int) -> Probe | None:
+    def _plan_audit(self, lane: Lane, decision: Decision, count: int) -> Probe | None:
         chain, offer, now_ms = self.chain(lane), decision.offer, decision.now_ms
         if not (chain and chain.pool and offer.held_by == len(chain.links)):
             return None
-        host, was_served = self._link.host(lane), decision.answer.served_at is not None
-        candidate = Candidate(lane.id, count, was_served, offer.known_wait or offer.ask_again or 0)
-        if not host.audits.take(chain.pool, host.seen, candidate, now_ms):
+        host, alarm, served_at = (
+            self._link.host(lane),
+            last_alarm(decision),
+            decision.answer.served_at,
+        )
+        candidate = Candidate(
+            lane.id,
+            count,
+            was_served=served_at is not None,
+            wait=_full_for(offer, alarm),
+            refused_at=alarm.heard_at if alarm else 0,
+            went_last=(served_at or 0) >= offer.last_sent_at,
+        )
+        if not host.audits.is_wanted(chain.pool, host.seen, candidate, now_ms):
             return None
+        due_ms = max(now_ms, offer.last_sent_at + _OVERTAKES_NONE_MS)
         # Its refusal would unsettle a pace that was learned from refusals.
-        return Probe(cause_of(decision), lane.endpoint, now_ms, is_alone=not chain.pool.counter)
+        return Probe(cause_of(decision), lane.endpoint, due_ms, is_alone=not chain.pool.counter)
 
     def is_probing(self, lane: Lane) -> bool:
         """Whether it will soon be known if the hold covers such requests."""
@@ -174,6 +195,8 @@ class Scoping:
             host.probes.settled(ration)
         elif ration and (sighting.is_refused or sighting.counter):
             host.probes.refused(ration, sighting.heard_at)
+        if probe and probe.cause and probe.cause.is_brief and ration and not sighting.is_refused:
+            host.audits.note_pass(lane.id)
         return sighting
 
     def _carry_over(self, host: Host, before: ScopeMap, like: Lane, now_ms: float) -> None:
@@ -193,3 +216,10 @@ class Scoping:
         for link in chain.links:
             if (share := shares.get(link.id)) and (share.budgets or share.wait_s):
                 self._link.ledger(link).entries.append(chains.retold(share, link))
+
+
+def _full_for(offer: Offer, alarm: Sighting | None) -> float:
+    """Waits may have been rounded up. Where that leaves nothing, our own count must do."""
+    if offer.known_wait and not (alarm and alarm.counter and alarm.is_brief):
+        return offer.known_wait - ROUNDING
+    return offer.known_wait or offer.ask_again or 0

@@ -9,6 +9,7 @@ from delivery.gate.quotas import DAY_MS
 from delivery.gate.terms import Ticket
 from delivery.learning.scopes import Counter, Sighting
 from delivery.learning.scopes.probes import is_current
+from delivery.learning.scopes.sightings import ROUNDING
 from delivery.verdicts.verdict import Budget
 
 _encode = msgspec.json.Encoder().encode
@@ -22,6 +23,7 @@ def sighting_of(entry: Entry, own: Ticket, in_flight: int, prefers: str) -> Sigh
     sighting = Sighting(lane.route_id, lane.id, lane.endpoint, sent_at, heard_at)
     sighting.is_refused = entry.outcome != "served"
     sighting.sent, sighting.serial = ticket.serial, own.serial
+    sighting.is_one_off = ticket.serial == 1 and not ticket.has_backlog
     sighting.company = max(own.crowd, in_flight, ticket.batch)
     if counted := [budget for budget in entry.budgets if _is_counter(budget)]:
         budget = min(counted, key=lambda b: (b.remaining != 0, b.name != prefers, b.remaining))
@@ -38,13 +40,18 @@ def as_text(sighting: Sighting) -> str:
     return _encode(sighting).decode()
 
 
-def cause_of(decision: Decision) -> Sighting | None:
-    """The reply for which the upstream's quota holds the ask back, if it is known."""
+def last_alarm(decision: Decision) -> Sighting | None:
+    """The latest refusal or low reading of the quota that holds the ask back."""
     try:
-        cause = _decode(decision.offer.cause)
+        return _decode(decision.offer.cause)
     except msgspec.DecodeError:  # there is none, or it is another version's
         return None
-    return cause if is_current(cause, decision.now_ms) else None
+
+
+def cause_of(decision: Decision) -> Sighting | None:
+    """The reply for which the upstream's quota holds the ask back, if it is known."""
+    alarm = last_alarm(decision)
+    return alarm if alarm and is_current(alarm, decision.now_ms) else None
 
 
 def _is_counter(budget: Budget) -> bool:
@@ -57,11 +64,11 @@ def _counter(budget: Budget, sent_at: float, heard_at: float) -> Counter:
     refill = max(limit - remaining, 1) / max(reset_s * 1000, 1) if budget.bucket else 0
     resets_from, resets_by = _bounds(reset_s, sent_at, heard_at)
     if budget.reset_at is not None:  # it was counted from a Date header, which is rounded down
-        resets_from -= 1000
+        resets_from -= ROUNDING
     return Counter(budget.name[:64], limit, remaining, resets_from, resets_by, refill)
 
 
 def _bounds(wait_s: float, sent_at: float, heard_at: float) -> tuple[float, float]:
     """The earliest and the latest that a wait can end. It may have been rounded up to a second."""
     wait = min(wait_s * 1000, DAY_MS)
-    return sent_at + wait - 1000, heard_at + wait
+    return sent_at + wait - ROUNDING, heard_at + wait

@@ -126,6 +126,7 @@ class TrackedBudget(Struct):
     log: SendLog | None = None
     slides: bool = False
     shared_until: Time = None  # another client has been seen to spend it
+    our_share: float | None = None  # of what has been spent
     surprised_at: Time = None
     clock_differs: bool = False
     guess: float | None = None  # at the reset, where none is shown

@@ -67,6 +67,7 @@ class Ticket(Struct, eq=False, gc=False):
     links: tuple["Ticket", ...] = ()  # for the other quotas in its chain
     probe: Probe | None = None
     is_newcomers: bool = False  # it counts against the allowance of its host's new lanes
+    has_backlog: bool = False  # its lane is new, and had other jobs due
 
     def gate_ms(self, local_s: float) -> float:
         return self.booked_ms + (local_s - self.send_at) * 1000

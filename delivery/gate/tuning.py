@@ -128,5 +128,6 @@ class Tenth:
 
 class Windows:
     LEFT_FOR_OTHERS = 0.02
+    LEAST_SHARE = 0.25  # of what is left of a shared budget, that may be in flight
     SHARED_FOR = 5  # windows
     SOON = 150  # our own count is worth this much more waiting, since it needs no probe

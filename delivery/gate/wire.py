@@ -136,6 +136,7 @@ class Offer(Struct, gc=False):
     halted_at: float = 0  # when a pause, a block or the breaker last stopped the chain
     held_by: int = 0  # the link that gave the reason, counted from 1
     cause: str = ""  # if the upstream lets none go: see `Report`
+    last_sent_at: float = 0  # and then, the latest send that the link has booked
 
 
 class Event(Struct):

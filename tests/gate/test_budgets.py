@@ -13,8 +13,14 @@ from tests.simulation.virtual_time import EPOCH_S
 @in_virtual_time
 async def test_what_is_in_flight_counts_against_the_budget(bench):
     first, *_ = await bench.jobs(lane(), 3)
-    await bench.answer([first], announcing(limit=20, remaining=5, reset_s=30))
+    await bench.answer([first], announcing(limit=6, remaining=5, reset_s=30))
     assert len(await bench.drain(lane(), 1)) == 3
+
+
+@in_virtual_time
+async def test_others_who_spend_a_budget_are_left_room_for_what_they_have_in_flight(bench):
+    await bench.exchange(lane(), announcing(limit=100, remaining=20, reset_s=30))
+    assert len(await bench.drain(lane(), 1)) == 5
 
 
 @in_virtual_time
@@ -62,9 +68,9 @@ async def test_a_request_counts_from_when_its_connection_was_made(bench):
 
 @in_virtual_time
 async def test_jobs_leave_a_tenth_to_calls(bench):
-    await bench.answer([await bench.call(lane())], announcing(limit=40, remaining=10, reset_s=30))
-    assert len(await bench.drain(lane(), 1)) == 6
-    await asyncio.gather(*(bench.call(lane(), within_s=0.01) for _ in range(4)))
+    await bench.answer([await bench.call(lane())], announcing(limit=11, remaining=10, reset_s=30))
+    assert len(await bench.drain(lane(), 1)) == 8
+    await asyncio.gather(*(bench.call(lane(), within_s=0.01) for _ in range(2)))
 
 
 @in_virtual_time

@@ -78,3 +78,26 @@ def test_a_reset_that_is_an_instant_parts_no_endpoints_by_its_rounding(redis):
     scenario = scopes.draw("other limiters", 3001)["announced: all endpoints"]
     assert scenario.quotas[0][0].dialect is epoch
     assert simulate(scenario, redis, seed=3001).refusals_per_job < 0.02
+
+
+@pytest.mark.parametrize(
+    ("terms", "name"),
+    [
+        (Terms(20, 1, jobs=490), "announced: ever-new tokens"),
+        (Terms(20, 1, jobs=490), "announced: each endpoint"),
+        (Terms(20, 1, jobs=490), "Retry-After: each endpoint"),
+        (Terms(20, 1, jobs=490), "Retry-After: an organisation"),
+        (Terms(20, 1, jobs=490), "Retry-After: each tenant"),
+        (Terms(shape="bucket", jobs=490), "Retry-After: an organisation"),
+    ],
+)
+def test_a_scope_is_learned_where_waits_last_a_second(redis, terms, name):
+    outcome = simulate(scopes.scopes(terms)[name], redis, seed=1)
+    assert outcome.refusals_per_job < 0.2
+    assert outcome.pace >= 0.6
+
+
+@pytest.mark.parametrize("seed", [3001, 3003])
+def test_a_tenant_that_starts_with_an_organisation_is_soon_set_free(redis, seed):
+    scenario = tenants.draw(seed)["Retry-After: a backlog that starts with an organisation"]
+    assert tenants.delay_of_the_worst_off(scenario, redis, seed) < 1

@@ -67,7 +67,10 @@ def pooled(*lanes, **fields):
         ([served(1, 0, 0, sent=100), replace(served(2, 10, 0, sent=101), is_refused=True)], []),
         ([refused(1, 0), served(2, 10), refused(2, 20)], []),
         ([refused(1, 0), refused(2, 10, RESET + 5000)], []),
-        ([refused(1, 0, 1005), refused(2, 10, 1015)], []),
+        ([refused(1, 0, 1005), refused(2, 10, 1015)], [{1, 2}]),
+        ([refused(1, 0, 1005), refused(2, 600, 1605)], []),
+        # One organisation has run out, and another not yet.
+        ([refused(1, 0), refused(3, 2), served(2, 10), refused(2, 30)], [{1, 3}]),
         ([refused(1, 0, None), refused(2, 10, None)], []),
     ],
 )
@@ -82,10 +85,10 @@ def test_which_lanes_are_pooled(sightings, expected):
         ("p", [served(1, 0, 50), served(2, 2, 55)], [{1, 2, 3, 4}]),  # overtaken on the way
         ("p", [served(1, 0, 0), served(2, RESET + 9, 99, reset=2 * RESET)], [{1, 2, 3, 4}]),
         ("p", [served(1, 0, 5, refill=0.1), served(2, 100, 14, refill=0.1)], [{1, 2, 3, 4}]),
-        ("p", [served(1, 0, 5, refill=0.1), served(2, 100, 60, refill=0.1)], [{3, 4}]),
-        ("p", [served(1, 0, 50), served(2, 10, 80)], [{3, 4}]),
-        ("p", [served(1, 0, 50), served(2, 10, 0, limit=10)], [{3, 4}]),
-        ("p", [served(1, 0, 50), served(2, 10, 0, reset=9 * RESET)], [{3, 4}]),
+        ("p", [served(1, 0, 5, refill=0.1), served(2, 100, 60, refill=0.1)], [{1, 3, 4}]),
+        ("p", [served(1, 0, 50), served(2, 10, 80)], [{1, 3, 4}]),
+        ("p", [served(1, 0, 50), served(2, 10, 0, limit=10)], [{1, 3, 4}]),
+        ("p", [served(1, 0, 50), served(2, 10, 0, reset=9 * RESET)], [{1, 3, 4}]),
         ("", [refused(1, 0), served(2, 10)], []),
         ("", [refused(1, 0), served(2, RESET - 900)], [{1, 2, 3, 4}]),  # it was rounded up
         ("", [served(1, 0, 0), served(2, 10, 80)], [{1, 2, 3, 4}]),  # each tenant's own budget
@@ -144,12 +147,55 @@ def test_many_members_make_a_rule_that_a_stranger_leaves_at_once():
 
 
 @pytest.mark.parametrize(
-    ("last", "is_pooled"),
-    [(refused(2, RESET + 300, 2 * RESET), True), (served(2, RESET + 300), False)],
+    ("wait", "is_one_off", "is_rule"),
+    [(9000, False, True), (1000, False, False), (1000, True, True)],
 )
-def test_a_witness_settles_a_trial(last, is_pooled):
-    scopes = learn([refused(1, 0), refused(2, 10), refused(1, RESET + 200, 2 * RESET), last])
-    assert [pool.trial for pool in scopes.pools] == [None] * is_pooled
+def test_brief_waits_make_a_rule_only_of_tokens_that_are_used_once(wait, is_one_off, is_rule):
+    refusals = [replace(refused(n, n, n + wait), is_one_off=is_one_off) for n in range(20)]
+    assert bool(learn(refusals).pool_of(999)) == is_rule
+
+
+def first_since_the_wait(sighting):
+    return replace(sighting, serial=1, sent=50)
+
+
+@pytest.mark.parametrize(
+    ("last", "proven"),
+    [
+        ([first_since_the_wait(refused(2, RESET + 300, 2 * RESET))], [{2}]),
+        ([served(2, RESET + 300)], []),
+        # The first witness may be of another organisation, or have had a bucket's one token.
+        ([served(2, RESET + 300), first_since_the_wait(refused(3, RESET + 350, 2 * RESET))], [{3}]),
+        ([served(2, RESET + 300), refused(3, RESET + 350, 2 * RESET)], []),
+    ],
+)
+def test_witnesses_settle_a_trial(last, proven):
+    founding = [refused(1, 0), refused(2, 10), refused(3, 20)]
+    scopes = learn([*founding, refused(1, RESET + 200, 2 * RESET), *last]).unexpired(RESET + 500)
+    assert [pool.proven for pool in scopes.pools] == proven
+
+
+@pytest.mark.parametrize(("held", "stays"), [([1], {2, 3, 4}), ([1, 2], {1, 2, 4})])
+def test_only_the_odd_one_out_leaves_a_pool_that_was_proven(held, stays):
+    sightings = [*(refused(lane, lane) for lane in held), served(3, 20)]
+    assert pools(learn(sightings, pooled(1, 2, 3, 4, proven=frozenset([4])))) == [stays]
+
+
+def test_a_lane_that_had_sent_far_more_than_the_others_is_a_suspect():
+    sightings = [replace(refused(lane, lane), sent=sent) for lane, sent in enumerate([4, 5, 40, 6])]
+    assert [pool.suspects for pool in learn(sightings).pools] == [{2}]
+
+
+@pytest.mark.parametrize(("waits", "is_apart"), [(2, False), (3, True)])
+def test_waits_of_a_second_set_an_endpoint_apart_by_repeating(waits, is_apart):
+    sightings = []
+    for at in range(0, 1100 * waits, 1100):
+        sightings += [
+            served(1, at, endpoint=EXPORT),
+            refused(1, at + 1, at + 1001, endpoint=EXPORT),
+        ]
+        sightings.append(served(1, at + 20))
+    assert bool(learn(sightings).divisions) == is_apart
 
 
 @pytest.mark.parametrize(
@@ -167,8 +213,11 @@ def test_a_stranger_leaves_a_rule_without_undoing_it(sightings):
         ({}, [], Candidate(9, 1, True, 5000), True),
         ({}, [], Candidate(9, 2, False, 5000), True),
         ({}, [], Candidate(9, 1, False, 5000), False),
-        ({}, [], Candidate(9, 2, False, 900), False),
+        ({}, [], Candidate(9, 2, False, 200), False),
         ({"proven": frozenset([9])}, [], Candidate(9, 2, True, 5000), False),
+        ({}, [], Candidate(9, 2, True, 5000, went_last=True), False),
+        ({"unsettled_until": 9}, [], Candidate(1, 2, True, 5000, refused_at=8), False),
+        ({"counter": "p", "suspects": frozenset([1])}, [], Candidate(1, 2, True, 5000), True),
         ({"counter": "p"}, [], Candidate(1, 2, True, 5000), False),
         ({"counter": "p"}, [], Candidate(9, 2, False, 5000), True),
         ({"counter": "p"}, [], Candidate(9, 2, True, 5000), False),
@@ -183,28 +232,41 @@ def test_a_stranger_leaves_a_rule_without_undoing_it(sightings):
 )
 def test_which_lanes_are_audited(fields, seen, candidate, is_audited):
     [pool] = pooled(1, 2, is_open=True, **fields).pools
-    assert Audits().take(pool, seen, candidate, 0) == is_audited
+    assert Audits().is_wanted(pool, seen, candidate, 0) == is_audited
 
 
-@pytest.mark.parametrize(("refusals", "belongs"), [([False] * 4, False), ([False, True], True)])
+def audit(audits, scopes, candidate, now):
+    """Whether one is sent."""
+    if is_wanted := audits.is_wanted(scopes.pools[0], [], candidate, now):
+        audits.sent(now, candidate.wait)
+    return is_wanted
+
+
+@pytest.mark.parametrize(
+    ("refusals", "belongs"),
+    [([False] * 4, False), ([True], True), ([False, False, True, False, False], False)],
+)
 def test_an_audit_ends_in_a_verdict(refusals, belongs):
-    audits, scopes, candidate = Audits(), pooled(1, 2, 3), Candidate(3, 9, True, 5000)
+    audits, scopes, candidate, now = Audits(), pooled(1, 2, 3), Candidate(3, 9, True, 5000), 0
     for is_refused in refusals:
-        assert audits.take(scopes.pool_of(3), [], candidate, 0)
-        assert not audits.take(scopes.pool_of(3), [], candidate, 0)
-        scopes = audits.heard(scopes, 3, is_refused, 0)
+        assert audit(audits, scopes, candidate, now)
+        assert not audit(audits, scopes, candidate, now)
+        scopes = audits.heard(scopes, 3, is_refused, now)
+        if is_refused:
+            assert not audit(audits, scopes, candidate, now + 4999)
+            now += 5000
     assert pools(scopes) == [{1, 2, 3} if belongs else {1, 2}]
-    assert not audits.take(scopes.pools[0], [], candidate, 0) or not belongs
+    assert (3 in scopes.pools[0].proven) == belongs
 
 
 def test_audits_cost_one_refusal_in_two_hundred_and_one_in_each_wait():
     audits, scopes, refusals = Audits(), pooled(1, 2, is_open=True), 0
     for lane in range(10, 2010):
         audits.earn()
-        if audits.take(scopes.pools[0], [], Candidate(lane, 9, False, 5000), 0):
+        if audit(audits, scopes, Candidate(lane, 9, False, 5000), 0):
             scopes, refusals = audits.heard(scopes, lane, True, 0), refusals + 1
     assert 10 <= refusals <= 14
-    assert audits.take(scopes.pools[0], [], Candidate(9, 9, False, 5000), 5000)
+    assert audit(audits, scopes, Candidate(9, 9, False, 5000), 5000)
 
 
 def test_each_no_makes_the_next_probe_rarer():

@@ -15,7 +15,15 @@ from tests.simulation.limiters import (
 )
 from tests.simulation.scoped import Request, Scoped
 
-CONDITIONS = ("backlog", "steady arrivals", "calls", "a minute", "an hour", "other limiters")
+CONDITIONS = (
+    "backlog",
+    "steady arrivals",
+    "calls",
+    "a second",
+    "a minute",
+    "an hour",
+    "other limiters",
+)
 
 
 @dataclass(frozen=True)
@@ -120,11 +128,13 @@ def draw(condition, seed):
         tenants=dice.choice([2, 4, 6]),
         dialect=dice.choice([ietf, trio, epoch]),
     )
+    if condition == "a second":
+        terms = replace(terms, limit=dice.randint(20, 50), window_s=1, jobs=1000)
     if condition == "other limiters":
         terms = replace(terms, shape=("clock", "sliding", "bucket")[seed % 3])
     # A held lane is looked at four times a minute, so hours of many lanes take too long to run.
     if condition == "an hour":
-        terms = replace(terms, tokens=6, jobs=terms.jobs * 2 // 3)
+        terms = replace(terms, limit=5 * limit, tokens=6, jobs=terms.jobs * 4 // 3)
     found = scopes(terms)
     if condition == "an hour":
         found = {name: scenario for name, scenario in found.items() if "ever-new" not in name}

@@ -64,6 +64,8 @@ def draw(seed):
         tenants=dice.choice([2, 4, 6]),
         dialect=dice.choice([ietf, trio, epoch]),
     )
+    if seed % 3 == 2:
+        terms = replace(terms, limit=dice.choice([3, 10, 30]), window_s=1)
     return companies(replace(terms, shape=("fixed", "clock", "sliding", "bucket")[seed % 4]), dice)
 
 

@@ -43,6 +43,7 @@ function admission.answer(links, ask)
     for place, link in ipairs(links) do
       local lane = link.lane
       plan:turn_to(link)
+      blocks.close_if_over(lane, link.load)
       lane.crowded_at = ask.count + link.load.flying > 1 and now or lane.crowded_at
       for _, rule in ipairs(place > (ask.paced_from or 0) and RULES or OPERATORS_RULES) do
         plan.step = UPSTREAMS_RULES[rule] and place or -place
@@ -57,7 +58,7 @@ function admission.answer(links, ask)
     local held = offer.count == 0 and links[plan.held_by]
     if held then
       local probe_at, wait = pause.probe_at(held, ask.ceiling), offer.known_wait or offer.ask_again
-      offer.cause = ask.host and held.lane.cause
+      offer.cause, offer.last_sent_at = ask.host and held.lane.cause, held.lane.last_sent_at
       offer.is_long = wait > max(ask.ceiling or 0, probe_at - now) or nil
       if offer.is_long and probe_at <= now then
         return probe(links, ask, held.lane)

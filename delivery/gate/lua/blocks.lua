@@ -51,8 +51,11 @@ local function probe_has_passed(lane, state, load)
 end
 
 -- Closes a block that has plainly ended, with no need of a probe's reply.
-function blocks.close_if_over(lane, state, load)
-  if lane.sent > state.block.serial then
+function blocks.close_if_over(lane, load)
+  local state = lane[LEARNER] or NONE
+  if not state.block then
+    return
+  elseif lane.sent > state.block.serial then
     return probe_has_passed(lane, state, load) and blocks.close(state, lane.last_sent_at, 1)
   elseif state.block.wait and pause.is_over(lane) and state.journal.total > state.before then
     blocks.close(state, now, 0)

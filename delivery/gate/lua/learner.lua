@@ -55,9 +55,6 @@ end
 
 function learner.restrict(plan)
   local lane, state = plan.lane, plan.lane[LEARNER] or NONE
-  if state.block then
-    blocks.close_if_over(lane, state, plan.load)
-  end
   -- Refusals with no success beside them show no rate. They hold a backlog, but not calls.
   local has_rate = state.memory or not state.block or state.journal.total > state.before
   if plan.ask.for_calls and not has_rate then

@@ -28,10 +28,11 @@ local function is_refused_again(budget, reading)
   end
 end
 
-local function watch_for_others(budget, lane, reading)
+local function watch_for_others(budget, lane, reading, load)
   local used, from = budget.limit - reading.remaining, reading.sent_at - reach(budget, lane)
-  local is_known = from > remembered_from(budget, lane)
-  local is_more_than_ours = is_known and used > send_log.spent_since(budget.log, from)
+  local ours = send_log.spent_since(budget.log, from)
+  local is_more_than_ours = from > remembered_from(budget, lane) and used > ours
+  budget.our_share = clamp((ours - load.flying) / max(used, 1), LEAST_SHARE, 1)
   if since(lane.retold_at) < budget.span then -- our own requests, from before they were pooled
     budget.shared_until = is_more_than_ours and budget.reset_at or budget.shared_until
   elseif is_more_than_ours or is_refused_again(budget, reading) then
@@ -81,7 +82,7 @@ function windows.read(budget, lane, reading, load)
   local take = is_fresh and take_fresh or take_overtaken
   take(budget, reading, resets.bounds(budget, reading))
   if budget.log then
-    watch_for_others(budget, lane, reading)
+    watch_for_others(budget, lane, reading, load)
     counters.read(budget, lane, reading)
   end
 end
@@ -135,7 +136,8 @@ function windows.restrict(plan, budget, reason)
   local own_room, opens_at = own_count(budget, plan.lane, kept, plan.load.flying)
   kept = kept + (is_shared(budget) and floor(budget.limit * LEFT_FOR_OTHERS) or 0)
   local left = (level_now(budget) - kept) / costs.of_one(budget, plan.ask.size)
-  local room = max(left - plan.load.flying, own_room)
+  local ours = is_shared(budget) and ceil(floor(left) * (budget.our_share or 1)) or left
+  local room = max(ours - plan.load.flying, own_room) -- others have requests in flight too
   local trusts_own = opens_at < budget.reset_at + SOON or budget.slides and opens_at < huge
   local wait = (trusts_own and opens_at or budget.reset_at) - now
   if room >= 1 then

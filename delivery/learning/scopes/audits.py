@@ -1,8 +1,8 @@
 """Tests whether a lane that waits for its pool belongs there.
 
 A pool that is paced well is hardly ever refused, so a separate tenant in it would never be found
-out. Such a lane therefore sends on its own while the pool is full. One refusal proves that it
-belongs, and a few successes that it doesn't. The pool's successes pay for the refusals, but
+out. Such a lane therefore sends on its own while the pool is full. A refusal at once proves that
+it belongs, and a few successes that it doesn't. The pool's successes pay for the refusals, but
 for one in each wait.
 """
 
@@ -13,9 +13,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from delivery.learning.scopes.scope_map import MOST_MEMBERS, Pool, ScopeMap
-from delivery.learning.scopes.sightings import Sighting
+from delivery.learning.scopes.sightings import ROUNDING, Sighting
 
-_LEAST_WAIT = 1000  # nearer its end, the quota may have opened already
+_LEAST_WAIT = 250  # nearer its end, the quota may have opened already
 _EARNED, _MOST_CREDIT = 0.005, 3.0  # refusals: for each success, and saved up
 _PASSES = 4  # fewer may fit into what the pool's pace leaves unused
 _UNANSWERED_FOR = 1000
@@ -25,7 +25,14 @@ class Candidate(NamedTuple):
     lane: int
     waiting: int  # requests
     was_served: bool  # ever, by any process
-    wait: float  # until the pool has room
+    wait: float  # for which the pool surely has no room
+    refused_at: float = 0  # when the pool last was
+    went_last: bool = False  # so it may have filled a quota of its own
+
+
+class _Progress(NamedTuple):
+    passes: int = 0
+    goes_on_at: float = 0  # a refusal after a pass may only mean that its own quota is small
 
 
 class Audits:
@@ -33,41 +40,60 @@ class Audits:
 
     def __init__(self) -> None:
         self._credit, self._out_until, self._free_at = _MOST_CREDIT, 0.0, 0.0
-        self._passes: dict[int, int] = {}  # by lane
+        self._opens_at = 0.0  # the pool that is being audited
+        self._begun: dict[int, _Progress] = {}  # by lane
 
     def earn(self) -> None:
         self._credit = min(self._credit + _EARNED, _MOST_CREDIT)
 
-    def take(self, pool: Pool, seen: Iterable[Sighting], candidate: Candidate, now: float) -> bool:
-        """Whether one of the lane's requests is to go now."""
+    def is_wanted(
+        self, pool: Pool, seen: Iterable[Sighting], candidate: Candidate, now: float
+    ) -> bool:
+        """Whether one of the lane's requests is to go through the pool's hold."""
+        lane = candidate.lane
         if now < self._out_until or candidate.wait < _LEAST_WAIT:
             return False
-        if pool.trial_at(now) or candidate.lane in pool.proven:
+        if pool.trial or lane in pool.proven:
             return False
-        price = 0 if candidate.lane in self._passes else _price(pool, seen, candidate)
-        if self._credit < price:
-            if price > 1 or now < self._free_at:
-                return False
-            self._free_at = now + candidate.wait
-        self._out_until = now + _UNANSWERED_FOR
-        return True
+        if lane in self._begun:
+            return now >= self._begun[lane].goes_on_at
+        if candidate.went_last or (
+            lane in pool.lanes and candidate.refused_at < pool.unsettled_until
+        ):
+            return False
+        price = _price(pool, seen, candidate)
+        return self._credit >= price or (price <= 1 and now >= self._free_at)
+
+    def sent(self, now: float, wait: float) -> None:
+        self._out_until, self._opens_at = now + _UNANSWERED_FOR, now + max(wait, ROUNDING)
+        if self._credit < 1:
+            self._free_at = now + wait
+
+    def note_pass(self, lane: int) -> None:
+        """A probe has been served, and may have filled a quota of the lane's own."""
+        self._keep(lane, self._begun.get(lane, _Progress(1)))
 
     def heard(self, scopes: ScopeMap, lane: int, is_refused: bool, now: float) -> ScopeMap:
         self._credit, self._out_until = max(self._credit - is_refused, 0), 0
-        pool, passes = scopes.pool_of(lane), self._passes.pop(lane, 0) + 1
-        if not pool or (pool.counter and not is_refused):  # the reading decides
+        passes = self._begun.pop(lane, _Progress()).passes + (not is_refused)
+        if not (pool := scopes.pool_of(lane)):
             return scopes
-        if is_refused:
+        if not passes:
             proven = frozenset([*list(pool.proven)[1 - MOST_MEMBERS :], lane])
             return scopes.with_pool(replace(pool, proven=proven))
         if passes >= _PASSES:
             return scopes.without_lanes(pool, [lane], now, afresh=False)
-        self._passes = dict([*list(self._passes.items())[1 - MOST_MEMBERS :], (lane, passes)])
+        self._keep(lane, _Progress(passes, self._opens_at if is_refused else 0))
         return scopes
+
+    def _keep(self, lane: int, progress: _Progress) -> None:
+        self._begun = dict([*list(self._begun.items())[1 - MOST_MEMBERS :], (lane, progress)])
 
 
 def _price(pool: Pool, seen: Iterable[Sighting], candidate: Candidate) -> float:
     """The credit that an audit needs. Some is kept for lanes that have shown nothing at all."""
+    if candidate.lane in pool.suspects:
+        return 0
     if candidate.lane in pool.lanes:
         return math.inf if pool.counter else _MOST_CREDIT
     if not candidate.was_served:  # it may be one of an issuer's endless tokens, which send once

@@ -1,33 +1,32 @@
 """Evidence that requests which are paced apart share one quota."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 
-from msgspec.structs import replace
-
-from delivery.learning.scopes.scope_map import MOST_MEMBERS, Pool, ScopeMap, Trial
+from delivery.learning.scopes.pooling import pooled, settled
+from delivery.learning.scopes.scope_map import ScopeMap
 from delivery.learning.scopes.sightings import (
     Counter,
     Sighting,
     are_two_counters,
     end_together,
+    passed_through,
 )
+from delivery.learning.scopes.trials import tried
 
 _READINGS = 5  # that must count down as one; more are wanted where that has misled before
 _NEARBY = 32  # readings further than this from the latest are left out
 _WIDEST_STEP = 5  # other processes hear the readings in between
 _HANDOVERS = 3  # how often the countdown must pass from one side to another
-_LEAST_SURE_WAIT = 500  # a shorter one leaves no time to find that the join was wrong
-_OPENS_AT, _OPENING_SHARE = 16, 0.8  # members, and their share of the lanes seen lately
-_SHORTEST_TRIAL, _LONGEST_TRIAL = 1500, 5000
-_TRUSTED_FOR, _TRUSTED_WAITS = 900_000, 20  # with no readings to check it, a pool lapses
+_ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
 
 def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> ScopeMap | None:
     pool = scopes.pool_of(latest.lane)
+    if pool and pool.trial and (further := tried(pool, latest)):
+        return scopes.with_pool(settled(scopes, further, latest.heard_at))
     if latest.is_refused:
-        if pool and pool.covers(latest) and (tried := _tried(pool, latest)):
-            return scopes.with_pool(tried)
         group = _refused_together(scopes, seen, latest)
     elif pool and pool.counter and len(scopes.pools) == 1 and not scopes.divisions:
         return None  # any lane that is yet to join does so by its own readings
@@ -38,46 +37,39 @@ def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
     if not group:
         return None
     if len({scopes.scope_of(sighting)[0] for sighting in group}) > 1:
-        return _pooled(scopes, seen, group, latest)
-    return _with_one_part(scopes, group, latest)
-
-
-def _tried(pool: Pool, refusal: Sighting) -> Pool | None:
-    trial = pool.trial_at(refusal.heard_at)
-    if trial and trial.is_called and refusal.lane == trial.witness:
-        return replace(pool, trial=None)
-    if trial and not trial.is_called and refusal.shut_until > trial.begins:
-        ends = refusal.heard_at + _SHORTEST_TRIAL
-        return replace(pool, trial=replace(trial, is_called=True, ends=ends))
-    return None
+        return pooled(scopes, seen, group, latest)
+    # Parts get no trial, so a wait that may have been brief is too little to join them.
+    return None if latest.is_refused and latest.is_brief else _with_one_part(scopes, group, latest)
 
 
 def _counting_down_together(
     scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting, counter: Counter
 ) -> list[Sighting] | None:
-    near = [
-        (other.counter.remaining, scopes.scope_of(other), other)
-        for other in seen
-        if other.counter
-        and (other.is_foreign or scopes.pool_of(other.lane))
-        and not other.is_refused
-        and abs(other.counter.remaining - counter.remaining) <= _NEARBY
-        and other.counter.is_like(counter)
-    ]
-    # Another organisation's pool may be passing through the same numbers.
-    unpooled = [reading for reading in near if not scopes.pool_of(reading[2].lane)]
-    for readings in (near, unpooled):
-        readings.sort(key=lambda reading: reading[0])
-        if len(readings) < _READINGS + 2 * min(scopes.doubts, 4):
-            continue
-        handovers = sum(one[1] != other[1] for one, other in pairwise(readings))
-        # A lane that slips into a pool's countdown takes it over once, and hands it back.
-        needed = _HANDOVERS if len(unpooled) == len(readings) else 1 + min(scopes.doubts, 2)
-        is_dense = readings[-1][0] - readings[0][0] <= _WIDEST_STEP * (len(readings) - 1)
-        group = [sighting for _, _, sighting in readings]
-        if handovers >= needed and is_dense and not _has_two_counters(group):
-            return group
-    return None
+    by_side = defaultdict(list)
+    for other in reversed(seen):
+        is_shared = other.is_foreign or scopes.pool_of(other.lane)
+        if is_shared and not other.is_refused and _is_near(other.counter, counter):
+            by_side[scopes.scope_of(other)].append(other)
+    group = by_side.pop(scopes.scope_of(latest))
+    # Another organisation may be passing through the same numbers.
+    for readings in by_side.values():
+        if not any(are_two_counters(one, other) for one, other in product(readings, group)):
+            group += readings
+    if len(group) < _READINGS + 2 * min(scopes.doubts, 4):
+        return None
+    counts = sorted((s.counter.remaining, scopes.scope_of(s)) for s in group if s.counter)
+    handovers = sum(one[1] != other[1] for one, other in pairwise(counts))
+    # A lane that slips into a pool's countdown takes it over once, and hands it back.
+    has_pool = any(scopes.pool_of(other.lane) for other in group)
+    needed = 1 + min(scopes.doubts, 2) if has_pool else _HANDOVERS
+    is_dense = counts[-1][0] - counts[0][0] <= _WIDEST_STEP * (len(counts) - 1)
+    return group if handovers >= needed and is_dense else None
+
+
+def _is_near(other: Counter | None, counter: Counter) -> bool:
+    return bool(
+        other and abs(other.remaining - counter.remaining) <= _NEARBY and other.is_like(counter)
+    )
 
 
 def _has_two_counters(group: list[Sighting]) -> bool:
@@ -87,72 +79,41 @@ def _has_two_counters(group: list[Sighting]) -> bool:
 def _refused_together(
     scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting
 ) -> list[Sighting] | None:
-    """Those that met one wait, with none of them served since it began."""
-    if latest.heard_at < scopes.doubts_until or not _may_be_anothers(latest):
+    """Those that met its wait, from the sides that may have been shut together with its own."""
+    is_doubted = latest.heard_at < scopes.doubts_until and not latest.is_explained
+    if is_doubted or not latest.may_be_anothers:
         return None
-    group = [other for other in seen if _met_the_same_wait(other, latest)]
-    sides = {scopes.scope_of(other) for other in group}
-    if len(sides) < 2:
+    met, served = defaultdict(list), defaultdict(list)
+    for other in seen:
+        if other is latest or _met_the_same_wait(other, latest):
+            met[scopes.scope_of(other)].append(other)
+        if not other.is_refused:
+            served[scopes.scope_of(other)].append(other)
+    group = met.pop(own := scopes.scope_of(latest))
+    sides = [side for side in met if _were_shut(group, met[side], served[own] + served[side])]
+    successes = [success for side in (*sides, own) for success in served[side]]
+    if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:])):
         return None
-    began = min(other.heard_at for other in group if other.is_refused)
-    served = [other for other in seen if not other.is_refused and scopes.scope_of(other) in sides]
-    if any(other.sent_at >= began for other in served):
-        return None
-    return None if latest.is_explained and _has_two_counters(served[-_NEARBY:]) else group
+    return group + [other for side in sides for other in met[side]]
+
+
+def _were_shut(ours: list[Sighting], theirs: list[Sighting], successes: list[Sighting]) -> bool:
+    """Whether neither of two sides was served since the other's last hold, or within any."""
+    if any(success.sent_at >= theirs[-1].heard_at for success in successes):
+        return False
+    return not any(passed_through(*pair) for pair in product(ours + theirs, successes))
 
 
 def _met_the_same_wait(other: Sighting, refusal: Sighting) -> bool:
     if other.is_refused:
-        is_alike = other.is_explained == refusal.is_explained and _may_be_anothers(other)
-        return is_alike and other.shut_until > refusal.sent_at and end_together(other, refusal)
+        is_alike = other.is_explained == refusal.is_explained and other.may_be_anothers
+        is_running = refusal.sent_at < max(other.shut_until, other.heard_at + _ONE_WAVE)
+        return is_alike and is_running and end_together(other, refusal)
     # One lane may use a budget up with no refusal, and leave nothing for another.
     ours, theirs = other.counter, refusal.counter
     if not (ours and theirs and refusal.is_explained and ours.is_like(theirs)):
         return False
-    return ours.remaining <= _WIDEST_STEP and ours.resets_from > refusal.sent_at
-
-
-def _may_be_anothers(refusal: Sighting) -> bool:
-    is_long = refusal.shut_until - refusal.heard_at >= _LEAST_SURE_WAIT
-    return is_long and (refusal.is_foreign or not refusal.is_explained)
-
-
-def _pooled(
-    scopes: ScopeMap, seen: Sequence[Sighting], group: list[Sighting], latest: Sighting
-) -> ScopeMap | None:
-    now, lanes = latest.heard_at, {sighting.lane for sighting in group}
-    is_counted = latest.counter and (latest.is_explained or not latest.is_refused)
-    counter = latest.counter.name if latest.counter and is_counted else ""
-    pools = [pool for pool in scopes.pools if any(scopes.pool_of(id) is pool for id in lanes)]
-    lanes = lanes.union(*(pool.lanes for pool in pools))
-    if len(lanes) > MOST_MEMBERS or any(counter and p.counter not in ("", counter) for p in pools):
-        return None
-    if pools:
-        pool = max(pools, key=lambda pool: len(pool.lanes))
-    else:
-        trusted_for = max(_TRUSTED_FOR, _TRUSTED_WAITS * (latest.open_by - now))
-        pool = Pool(scopes.new_id(now), frozenset(), until=now + trusted_for)
-        if not counter:
-            lasts = min(max((latest.open_by - now) / 2, _SHORTEST_TRIAL), _LONGEST_TRIAL)
-            pool = replace(pool, trial=Trial(latest.lane, latest.open_by, latest.open_by + lasts))
-    if counter:
-        pool = replace(pool, counter=counter, until=None)
-    is_open = any(pool.is_open for pool in pools) or _is_the_rule(scopes, seen, lanes)
-    return scopes.with_pool(replace(pool, lanes=frozenset(lanes), is_open=is_open))
-
-
-def _is_the_rule(scopes: ScopeMap, seen: Sequence[Sighting], lanes: set[int]) -> bool:
-    """Whether credentials don't seem to divide this host's quota at all."""
-    if len(lanes) < _OPENS_AT * (1 + scopes.doubts) or any(p.is_open for p in scopes.pools):
-        return False
-    # A lane's first reply may have come too soon, or with too short a wait, to join it to any.
-    retried = {s.lane for s in seen if s.is_refused}
-    witnesses = {
-        s.lane
-        for s in seen
-        if s.lane in lanes or _may_be_anothers(s) or (s.sent > 1 and s.lane not in retried)
-    }
-    return len(witnesses & lanes) >= _OPENING_SHARE * len(witnesses)
+    return ours.remaining <= _WIDEST_STEP and ours.resets_by > refusal.sent_at
 
 
 def _with_one_part(scopes: ScopeMap, group: list[Sighting], latest: Sighting) -> ScopeMap | None:

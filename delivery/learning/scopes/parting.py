@@ -2,13 +2,21 @@
 
 import collections
 from collections.abc import Sequence
+from itertools import pairwise
 from operator import attrgetter
 
+from delivery.learning.scopes.pooling import unpooled
 from delivery.learning.scopes.scope_map import ScopeMap
-from delivery.learning.scopes.sightings import Sighting, has_more_left, passed_through
+from delivery.learning.scopes.sightings import (
+    Sighting,
+    followed_closely,
+    has_more_left,
+    passed_through,
+)
 
 # Successes between two refusals that show as much as one success within a named wait.
 SANDWICHES = 4
+BRIEF_WAITS = 3  # so do successes at the start of this many waits of a second
 _COMPARED = 16  # of the latest sightings, and all that show a wait
 
 
@@ -28,11 +36,13 @@ def parted(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
         # A hold that its own kind has since passed through was lifted early.
         is_void = other.shut_until and served_at.get(other.member, 0) > other.heard_at
         if other.member != latest.member and not is_void and _disagree(scopes, other, latest):
-            return _set_apart(scopes, other, latest, latest.heard_at)
+            return _set_apart(scopes, peers, other, latest)
         if not other.is_refused:
             served_at.setdefault(other.member, other.sent_at)
     if latest.is_refused and (served := _served_between_refusals(scopes, peers, latest)):
-        return _set_apart(scopes, latest, served, latest.heard_at)
+        return _set_apart(scopes, peers, latest, served)
+    if hold := _hold_often_followed(scopes, peers, latest):
+        return _set_apart(scopes, peers, hold, latest)
     return None
 
 
@@ -77,19 +87,34 @@ def _served_between_refusals(
     return None
 
 
-def _set_apart(scopes: ScopeMap, held: Sighting, free: Sighting, now: float) -> ScopeMap | None:
-    pool = scopes.pool_of(held.lane)
+def _hold_often_followed(
+    scopes: ScopeMap, peers: list[Sighting], latest: Sighting
+) -> Sighting | None:
+    """A wait too short to prove anything, if the like of `latest` keep being served within it."""
+    pool = scopes.pool_of(latest.lane)
+    holds = [
+        o for o in peers if o.open_by and (not pool or o.lane == latest.lane or pool.covers(o))
+    ]
+    if not (holds and followed_closely(hold := holds[-1], latest)):
+        return None
+    own = [other for other in peers if other.member == latest.member]
+    if any(other.is_refused for other in own):
+        return None
+    theirs = [other for other in holds if other.member == hold.member != latest.member]
+    followed = [o for o in theirs if any(followed_closely(o, success) for success in own)]
+    waits = 1 + sum(later.sent_at >= o.open_by for o, later in pairwise(followed))
+    return hold if waits >= BRIEF_WAITS else None
+
+
+def _set_apart(
+    scopes: ScopeMap, peers: list[Sighting], held: Sighting, free: Sighting
+) -> ScopeMap | None:
+    pool, now = scopes.pool_of(held.lane), peers[-1].heard_at
     endpoints_differ = held.route == free.route and held.endpoint != free.endpoint
     # Where every request has a new credential, only endpoints can be told apart.
     is_nameless = pool is not None and pool.is_open and held.sent == free.sent == 1
     if pool and held.lane != free.lane and not (endpoints_differ and is_nameless):
-        if not pool.counter and (strangers := {held.lane, free.lane} - pool.lanes):
-            # They were only taken to belong, so this says nothing against those that showed it.
-            return scopes.without_lanes(pool, strangers, now, afresh=held.lane in strangers)
-        if not pool.counter:  # nothing says which of its lanes truly share
-            return scopes.without_pool(pool).doubted(now)
-        # Whichever of the two belongs comes back with its next readings.
-        return scopes.without_lanes(pool, (held.lane, free.lane), now).doubted(now)
+        return unpooled(scopes, pool, peers, held, free)
     if scopes.is_full(held.route) or not (held.endpoint and free.endpoint):
         return None
     division = scopes.divisions.get(held.route)

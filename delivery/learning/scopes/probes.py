@@ -4,10 +4,10 @@ Providers punish requests that come during a wait, so each "no" makes the next p
 """
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable, Sequence
 
-from delivery.learning.scopes.scope_map import Pool, ScopeMap
+from delivery.learning.scopes.scope_map import Pool, ScopeMap, Trial
 from delivery.learning.scopes.sightings import Sighting, end_together
 
 _FIRST_GAP, _LONGEST_GAP = 250, 120_000  # between the probes of one route or pool
@@ -16,6 +16,7 @@ _UNANSWERED_FOR, _VERDICT_SOON = 1000, 50
 _BARE_HOLD = 60_000  # how long a refusal that names no wait may be why a quota is held
 _WORTH_CHECKING = 10_000  # a shorter hold is not, for a lane whose readings showed it to belong
 _NEARBY = 20
+_WITNESSES = 3
 _MOST_REMEMBERED = 1024
 
 # What a probe is rationed by: its route or pool, and its endpoint or lane.
@@ -28,6 +29,9 @@ class Probes:
     def __init__(self) -> None:
         self._noes: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()  # and the latest
         self._last_at: dict[Hashable, float] = {}
+        self._latest: deque[tuple[Hashable, float]] = deque(
+            maxlen=_WITNESSES + 1
+        )  # whose, and when
 
     def due(
         self,
@@ -55,9 +59,9 @@ class Probes:
         self, pool: Pool, seen: Sequence[Sighting], cause: Sighting, asker: Sighting, ration: Ration
     ) -> float:
         now, last_at = asker.sent_at, self._last_at.get(ration[0], -math.inf)
-        if trial := pool.trial_at(now):
-            if trial.is_called and asker.lane == trial.witness:
-                return max(now, last_at + _UNANSWERED_FOR)
+        if trial := pool.trial:
+            if trial.is_called and self._may_testify(trial, cause, asker):
+                return now
             return now + _VERDICT_SOON if trial.is_called else trial.ends
         served = {other.lane for other in seen if not other.is_refused}
         is_credible = cause.lane in served or not (cause.is_refused and pool.counter)
@@ -74,6 +78,13 @@ class Probes:
             return now  # one lane's word alone must not hold another
         return self._rationed(ration, cause, now)
 
+    def _may_testify(self, trial: Trial, cause: Sighting, asker: Sighting) -> bool:
+        """One success settles little: the wait may be brief, or only some of the lanes share."""
+        now, lane = asker.sent_at, asker.lane
+        asked = [other for other, at in self._latest if now < at + _UNANSWERED_FOR]
+        are_more_wanted = (trial.is_failing or cause.shut_until < now) and len(asked) < _WITNESSES
+        return (lane == trial.witness or are_more_wanted) and lane not in asked
+
     def _rationed(self, ration: Ration, cause: Sighting, now: float) -> float:
         last_at = self._last_at.get(ration[0], -math.inf)
         # A success that proved nothing is worth repeating once the hold has been confirmed.
@@ -85,6 +96,7 @@ class Probes:
         if len(self._last_at) >= _MOST_REMEMBERED:
             self._last_at.clear()
         self._last_at[ration[0]] = now
+        self._latest.append((ration[1], now))
 
     def settled(self, ration: Ration) -> None:
         """It showed the hold to be too wide, which others may be too."""
@@ -120,6 +132,4 @@ def _bears_out(other: Sighting, cause: Sighting) -> bool:
         is_near = abs(ours.remaining - theirs.remaining) <= near
         is_fresh = not ours.refill or abs(other.heard_at - cause.heard_at) < _UNANSWERED_FOR
         return ours.is_like(theirs) and is_near and is_fresh
-    if cause.open_by:
-        return other.is_refused and end_together(other, cause)
-    return other.is_refused and abs(other.heard_at - cause.heard_at) < _UNANSWERED_FOR
+    return other.is_refused and end_together(other, cause)

@@ -10,7 +10,7 @@ from delivery.learning.scopes.sightings import Sighting
 
 MOST_PARTS = 32  # endpoints set apart, on one route
 MOST_POOLS, MOST_MEMBERS, MOST_OUTSIDERS = 16, 256, 16
-_SAME_WAIT = 50
+_SAME_WAIT, _NEWS_EVERY = 50, 1000
 _FIRST_DOUBT, _LONGEST_DOUBT = 30_000, 3_600_000
 
 # Whose quota a request draws on: its pool's or else its lane's, and which part of that.
@@ -28,6 +28,7 @@ class Trial(Struct, frozen=True):
     begins: float
     ends: float
     is_called: bool = False  # the others have been refused
+    is_failing: bool = False  # a witness was served, so the pool ends with the trial
 
 
 class Pool(Struct, frozen=True):
@@ -39,7 +40,10 @@ class Pool(Struct, frozen=True):
     is_open: bool = False  # every lane is taken to belong, until it shows otherwise
     until: float | None = None
     trial: Trial | None = None
-    proven: frozenset[int] = frozenset()  # lanes that an audit found to belong
+    proven: frozenset[int] = frozenset()  # lanes that a trial or an audit found to belong
+    suspects: frozenset[int] = frozenset()  # lanes that are audited first
+    # An audit needs the pool to be truly full, so its limit must have been met again since this.
+    unsettled_until: float = 0
 
     def trial_at(self, now: float) -> Trial | None:
         return self.trial if self.trial and now < self.trial.ends else None
@@ -66,6 +70,8 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
     doubts_until: float = 0  # refusals alone join nothing before this
     forgotten_at: float = 0  # an operator has said that earlier sightings no longer hold
     halts: dict[int, float] = {}  # by credential, the end of a wait that covers all its lanes
+    # A recent one, since the lanes that share its quota may be served by other processes.
+    refusal: Sighting | None = None
 
     def pool_of(self, lane: int) -> Pool | None:
         fallback = None
@@ -122,12 +128,16 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
         return replace(self, doubts=self.doubts + 1, doubts_until=now + for_ms)
 
     def unexpired(self, now: float) -> "ScopeMap":
-        pools = tuple(
-            replace(pool, trial=None) if pool.trial and not pool.trial_at(now) else pool
-            for pool in self.pools
-            if now < (pool.until or math.inf)
-        )
-        return self if pools == self.pools else replace(self, pools=pools)
+        scopes = self
+        for pool in self.pools:
+            ended = None if pool.trial_at(now) else pool.trial
+            if ended and ended.is_failing:
+                scopes = scopes.without_pool(pool).doubted(now)
+            elif now >= (pool.until or math.inf):
+                scopes = scopes.without_pool(pool)
+            elif ended:
+                scopes = scopes.with_pool(replace(pool, trial=None))
+        return scopes
 
     def forgetting(self, route: int, lanes: Collection[int], now: float) -> "ScopeMap":
         """Drops the route's parts, and every pool that one of the lanes is in."""
@@ -141,6 +151,10 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
             return self
         running = [(other, end) for other, end in self.halts.items() if end > now]
         return replace(self, halts={**dict(running[-MOST_MEMBERS:]), credential: until})
+
+    def with_refusal(self, refusal: Sighting) -> "ScopeMap":
+        is_news = not self.refusal or refusal.heard_at > self.refusal.heard_at + _NEWS_EVERY
+        return replace(self, refusal=refusal) if is_news else self
 
     def _divisions_but(self, route: int) -> dict[int, Division]:
         return {other: known for other, known in self.divisions.items() if other != route}

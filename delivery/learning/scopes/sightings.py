@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 LOW_SHARE, LOW_COUNT = 0.15, 20
+ROUNDING = 1000  # waits and resets are mostly given in whole seconds
 _ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
+_SAME_BLOCK = 1000  # of refusals that name no wait
 
 
 class Counter(Struct, frozen=True, gc=False):
@@ -46,6 +48,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     sent: int = 0  # its lane's requests ever, with this one
     serial: int = 0  # the same, for those that the lane counts as one with it
     company: int = 1  # the most of those that it may have overtaken or been overtaken by, and it
+    is_one_off: bool = False  # its lane has had no other request, as where tokens are never reused
     is_foreign: bool = False  # its counter has fallen by more than those requests
 
     @property
@@ -61,6 +64,18 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     def is_explained(self) -> bool:
         """Whether it was refused for a budget that it shows to be spent."""
         return self.is_refused and self.counter is not None and self.counter.remaining < 1
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether its quota may have room again at once, for all that it shows."""
+        ends = self.counter.resets_from if self.counter else 0
+        return max(self.shut_until, ends) <= self.heard_at
+
+    @property
+    def may_be_anothers(self) -> bool:
+        """Whether it is a refusal that other lanes may have caused, and that a trial could test."""
+        names_a_wait = self.is_refused and self.open_by > 0
+        return names_a_wait and (self.is_foreign or not self.is_explained)
 
 
 def shows_other_spenders(latest: Sighting, earlier: Iterable[Sighting]) -> bool:
@@ -91,11 +106,19 @@ def passed_through(hold: Sighting, later: Sighting) -> bool:
     return not later.is_refused and hold.heard_at <= later.sent_at and arrived_by < hold.shut_until
 
 
+def followed_closely(hold: Sighting, later: Sighting) -> bool:
+    """Whether `later` was served just as the wait of `hold` began, which may have been brief."""
+    is_soon = 0 <= later.sent_at - hold.heard_at < _ON_ITS_WAY
+    return is_soon and later.sent_at < hold.open_by and not later.open_by and not later.is_refused
+
+
 def has_more_left(earlier: Sighting, later: Sighting) -> bool:
     """Whether `later` shows more than the counter of `earlier` can hold by then."""
     before = earlier.counter
     if not before or later.sent_at < earlier.heard_at:
         return False
+    if later.counter and later.counter.remaining > before.limit:
+        return True
     if later.heard_at >= (before.resets_by if before.refill else before.resets_from):
         return False
     if not later.counter and later.is_refused:
@@ -116,4 +139,7 @@ def are_two_counters(one: Sighting, other: Sighting) -> bool:
 
 def end_together(one: Sighting, other: Sighting) -> bool:
     """Whether two refusals could have met the same wait."""
-    return one.shut_until <= other.open_by and other.shut_until <= one.open_by
+    if not (one.open_by or other.open_by):
+        return abs(one.heard_at - other.heard_at) < _SAME_BLOCK
+    latest_start = max(one.sent_at, one.shut_until, other.sent_at, other.shut_until)
+    return latest_start <= min(one.open_by, other.open_by)

@@ -1,0 +1,22 @@
+from delivery.gate.newcomers import FIRST_ALLOWANCE, Newcomers
+
+
+def arrived(count):
+    newcomers = Newcomers()
+    assert all(newcomers.is_new(lane, 0) for lane in range(count))
+    return newcomers
+
+
+def test_a_crowd_of_new_lanes_begins_with_one_request_each():
+    newcomers = arrived(1000)
+    granted = [newcomers.take(lane, 5, 0) for lane in range(1000)]
+    assert (max(granted), sum(granted)) == (1, FIRST_ALLOWANCE)
+
+
+def test_once_the_host_has_served_many_a_new_lane_sends_its_few_jobs_at_once():
+    newcomers, lanes, granted = arrived(4000), iter(range(4000)), []
+    while max(granted, default=0) < 5:
+        granted = [newcomers.take(next(lanes), 5, 0) for _ in range(64)]
+        for _ in range(sum(granted)):
+            newcomers.give_back(1, served=True)
+    assert next(lanes) < 2000
