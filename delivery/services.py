@@ -138,13 +138,15 @@ def _egress_proxy() -> Proxy | None:
 
 @asynccontextmanager
 async def in_background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(loop) for loop in loops]
+    tasks = {asyncio.create_task(loop) for loop in loops}
     try:
         yield
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
+        # A library may swallow a cancellation that comes together with what it waited for.
+        while tasks:
+            for task in tasks:
+                task.cancel()
+            _, tasks = await asyncio.wait(tasks, timeout=1)
 
 
 async def _refresh_snapshot(waiting: list[None]) -> list[None]:
