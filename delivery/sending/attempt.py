@@ -138,10 +138,12 @@ class Sender:
                 route, request.method, target, headers, request.body, timeout_s
             )
             path = target.partition("?")[0]
-            if is_job and reply.status < 300:
+            if is_job and reply.status < 300 and not reply.complete:
                 # Nobody waits for a job's stream, and it may hold nothing but an error.
                 await reply.read_ahead(INSPECT_BYTES, within_s=timeout_s, silence_s=timeout_s)
-            verdict = await _read_verdict(reply, path, started + timeout_s, is_job)
+            if not reply.complete:
+                await _read_enough(reply, path, started + timeout_s)
+            verdict = _verdict_on(reply, path, is_job)
             if token:
                 successor = await self._successor(errand, token, verdict, deadline, bool(renewed))
         except NoReply as failure:
@@ -212,7 +214,8 @@ def _record(
     return duration_s
 
 
-async def _read_verdict(reply: Reply, path: str, deadline: float, is_job: bool) -> Verdict:
+async def _read_enough(reply: Reply, path: str, deadline: float) -> None:
+    """As much of the body as its verdict is worth waiting for."""
     head_at = time.monotonic()
     while not reply.complete:
         until = head_at + patience_s(reply.status, reply.headers, reply.body, path)
@@ -222,6 +225,9 @@ async def _read_verdict(reply: Reply, path: str, deadline: float, is_job: bool) 
             await reply.read_ahead(size, within_s=left_s, silence_s=left_s)
         if len(reply.body) == size:
             break
+
+
+def _verdict_on(reply: Reply, path: str, is_job: bool) -> Verdict:
     whole = is_job and reply.complete and len(reply.body) <= INSPECT_BYTES
     body = reply.body[:INSPECT_BYTES]
     return judge(reply.status, reply.headers, body, path=path, now=time.time(), whole=whole)

@@ -21,23 +21,25 @@ _TRIES_AT_AN_ODD_ERROR = 5
 
 
 class Batcher(Generic[Item, Answer]):
-    """There is no timer: each write takes whatever gathered during the one before."""
+    """Each write takes whatever gathered during the one before, so a lone item never waits."""
 
     def __init__(
         self,
         write: Callable[[list[Item]], Awaitable[Sequence[Answer]]],
         size_of: Callable[[Item], int] = lambda item: 0,
+        rest_after: Callable[[list[Item]], float] = lambda items: 0,
     ) -> None:
-        self._write, self._size_of = write, size_of
+        """`rest_after` gives the seconds for which the next write goes on gathering."""
+        self._write, self._size_of, self._rest_after = write, size_of, rest_after
         self._waiting: list[tuple[Item, asyncio.Future[Answer]]] = []
         self._writer: asyncio.Task[None] | None = None
 
     def __call__(self, item: Item) -> asyncio.Future[Answer]:
         """The item is written even if nobody waits for the answer."""
-        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._waiting.append((item, answer))
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_all())
+        answer: asyncio.Future[Answer] = self._writer.get_loop().create_future()
+        self._waiting.append((item, answer))
         return answer
 
     async def insist(self, item: Item) -> Answer:
@@ -63,6 +65,9 @@ class Batcher(Generic[Item, Answer]):
                 count = bisect(list(accumulate(sizes)), _MOST_BYTES_AT_ONCE) or 1
                 group, self._waiting = self._waiting[:count], self._waiting[count:]
                 await self._write_group(group)
+                rest_s = self._rest_after([item for item, _ in group])
+                if rest_s and len(self._waiting) < _MOST_AT_ONCE:
+                    await asyncio.sleep(rest_s)
         finally:
             self._writer = None
 

@@ -122,7 +122,7 @@ class CallKeys:
             bid.add_done_callback(lambda _: self.settle(Lease(claim.id, token, asked_at), None))
             raise
         if earlier is None:
-            return self.leases.hold(claim.id, token, asked_at)
+            return self.leases.hold(Lease(claim.id, token, asked_at), asyncio.current_task())
         earlier.require_same(claim)
         return earlier
 

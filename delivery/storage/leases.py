@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from typing import Any
 
 from psycopg.types.json import Json
 
@@ -26,7 +27,7 @@ class Lease:
     def __init__(self, id: str, token: int, asked_at: float) -> None:
         self.id, self.token, self.renewed_at = id, token, asked_at
         # Cancelled if the lease runs out.
-        self.task: asyncio.Task[object] | None = asyncio.current_task()
+        self.task: asyncio.Task[object] | None = None
 
     @property
     def lost(self) -> bool:
@@ -40,8 +41,9 @@ class Leases:
         self._pool, self._renew_sql = pool, renew_sql
         self._held: set[Lease] = set()
 
-    def hold(self, id: str, token: int, asked_at: float) -> Lease:
-        self._held.add(lease := Lease(id, token, asked_at))
+    def hold(self, lease: Lease, task: asyncio.Task[Any] | None) -> Lease:
+        lease.task = task
+        self._held.add(lease)
         return lease
 
     def drop(self, lease: Lease) -> None:

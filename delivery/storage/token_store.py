@@ -14,7 +14,7 @@ from delivery.sending.token_request import TokenReply, request_token
 from delivery.sending.tokens import AccessToken, NoToken
 from delivery.storage import sql
 from delivery.storage.connections import Pool, fetch, is_outage
-from delivery.storage.leases import LEASE_S, Leases, new_token
+from delivery.storage.leases import LEASE_S, Lease, Leases, new_token
 from routes_app.config import RouteConfig
 from routes_app.secrets.fields import opened, sealed
 from routes_app.upstream_auth.schemes import AwsSigV4, TokenSource, scheme_of
@@ -66,7 +66,7 @@ class TokenStore:
         asked_at, holder = time.monotonic(), new_token()
         terms = {"id": source.id, "hosts": source.hosts, "lease": holder, "lease_s": LEASE_S}
         for row in await fetch(self._pool, sql.lease_token, **terms):
-            lease = self.leases.hold(source.id, holder, asked_at)
+            lease = self.leases.hold(Lease(source.id, holder, asked_at), asyncio.current_task())
             lease.task = None
             try:
                 await self._refresh(route, lane, _Leased(*row), holder)

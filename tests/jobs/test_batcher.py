@@ -3,6 +3,7 @@ import asyncio
 import psycopg
 
 from delivery.storage.batcher import Batcher
+from tests.simulation import virtual_time
 
 
 def written(items, failure=None):
@@ -34,3 +35,21 @@ def test_a_bad_item_fails_alone():
 def test_an_outage_fails_the_group_at_once():
     error = psycopg.OperationalError()
     assert written([1, 0, 2], error) == ([[1, 0, 2]], [error] * 3)
+
+
+def test_what_comes_during_a_rest_shares_the_next_write():
+    groups = []
+
+    async def write(group):
+        groups.append(group)
+        return group
+
+    async def submit():
+        together = Batcher(write, rest_after=lambda group: 1)
+        for item in range(4):
+            together(item)
+            await asyncio.sleep(0.3)
+        await together.drain()
+
+    virtual_time.run(submit())
+    assert groups == [[0], [1, 2, 3]]

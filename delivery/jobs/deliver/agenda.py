@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from delivery.jobs.deliver.backlogs import DueLane
 from delivery.jobs.priority import PRIORITIES
@@ -13,16 +14,25 @@ from delivery.jobs.wake import waker
 LONGEST_OWN_WAIT_S = 1.0
 _ROUTES_A_ROUND = 32
 _SHARE_EVERY_S = 0.25
+# Replies come in bursts, and a round for each free slot would cost far more than its job.
+_GATHER_S = 0.001
 
 # Gives the Celery queues that this worker consumes from now.
 Queues = Callable[[], Collection[str]]
 
 
+class Round(NamedTuple):
+    route_ids: list[int]  # to look at
+    held: list[tuple[int, int]]  # their lanes to skip, each with its priority
+    resumed: list[DueLane]  # if there is nothing to look at: lanes that are known to have due jobs
+
+
 class Agenda:
     def __init__(self) -> None:
         self._look_at: dict[int, float] = {}
-        # By lane and priority: its route, and when to ask the gate again at the latest.
-        self._held: dict[tuple[int, int], tuple[int, float]] = {}
+        # By lane and priority: when to ask the gate again at the latest.
+        self._held: dict[tuple[int, int], tuple[DueLane, float]] = {}
+        self._resumed: list[DueLane] = []
         self._freed_this_round: set[int] = set()
         self._changed = asyncio.Event()
         self._shared: set[int] = set()
@@ -46,9 +56,9 @@ class Agenda:
     def hold(self, lane: DueLane, for_s: float) -> None:
         """Skips a lane that has due jobs, for so long or until one of its requests ends."""
         if lane.id in self._freed_this_round:
-            self.look_at(lane.route_id)
+            self._resume(lane)
         else:
-            self._held[lane.id, lane.priority] = lane.route_id, time.monotonic() + for_s
+            self._held[lane.id, lane.priority] = lane, time.monotonic() + for_s
             self.look_at(lane.route_id, for_s)
 
     def free(self, lane_id: int) -> None:
@@ -58,7 +68,14 @@ class Agenda:
         self._freed_this_round.add(lane_id)
         for priority in PRIORITIES:
             if held := self._held.pop((lane_id, priority), None):
-                self.look_at(held[0])
+                self._resume(held[0])
+
+    def _resume(self, lane: DueLane) -> None:
+        if lane.jobs_left and not self._closed:
+            self._resumed.append(lane)
+            self._changed.set()
+        else:
+            self.look_at(lane.route_id)
 
     def share(self, route_id: int) -> None:
         """Wakes another of the queue's workers, for a backlog that one round doesn't clear."""
@@ -71,33 +88,41 @@ class Agenda:
     def close(self) -> None:
         """Hands this worker's waits, and any that arise while it drains, to the other workers."""
         self._closed, now = True, time.monotonic()
+        self._look_at |= {lane.route_id: now for lane in self._resumed}
         waker.wake_all((route_id, at - now) for route_id, at in self._look_at.items())
-        self._look_at.clear()
+        self._look_at, self._resumed = {}, []
         self._changed.set()
 
-    async def next_round(self) -> tuple[list[int], list[tuple[int, int]]]:
-        """Waits for something to change. Returns the routes to look at and their lanes to skip."""
+    async def next_round(self) -> Round:
+        """Waits for something to change."""
         self._changed.clear()
         wait_s = min(self._look_at.values(), default=float("inf")) - time.monotonic()
-        if wait_s > 0:
+        if wait_s > 0 and not self._resumed:
             with suppress(TimeoutError):
                 # Timers round down to the millisecond.
                 async with asyncio.timeout(min(wait_s, 60) + 0.001):
                     await self._changed.wait()
+        if self._resumed:
+            await asyncio.sleep(_GATHER_S)
         now = time.monotonic()
         due = [route_id for route_id, at in self._look_at.items() if at <= now][:_ROUTES_A_ROUND]
         for route_id in due:
             del self._look_at[route_id]
         self._freed_this_round.clear()
-        return due, self._still_held(set(due), now)
+        resumed, self._resumed = self._resumed, []
+        if not due:
+            return Round([], [], resumed)
+        # What is found there may outrank them, so all are weighed together.
+        due = list({*due, *(lane.route_id for lane in resumed)})
+        return Round(due, self._still_held(set(due), now), [])
 
     def _still_held(self, route_ids: set[int], now: float) -> list[tuple[int, int]]:
-        lanes = []
-        for lane, (route_id, until) in list(self._held.items()):
-            if route_id in route_ids:
+        keys = []
+        for key, (lane, until) in list(self._held.items()):
+            if lane.route_id in route_ids:
                 if until <= now:
-                    del self._held[lane]
+                    del self._held[key]
                 else:
-                    lanes.append(lane)
-                    self.look_at(route_id, until - now)
-        return lanes
+                    keys.append(key)
+                    self.look_at(lane.route_id, until - now)
+        return keys

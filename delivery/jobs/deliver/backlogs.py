@@ -38,6 +38,8 @@ class DueLane(Struct):
     at_most: int | None = None
     # A higher priority waits for the same quota.
     gives_way: bool = False
+    # Of those counted, how many the next round may ask for without counting again.
+    jobs_left: int = 0
 
 
 async def strands_of(pool: Pool, lanes: list[DueLane], most_jobs: int) -> dict[int, list[DueLane]]:

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Protocol
 
 from django.conf import settings
@@ -43,20 +45,23 @@ class Capacity:
                 max(spare_bytes // (2 * size), int(spare_bytes > 0)),
             )
             spare_bytes -= count * size
-            self._add(lane.route_id, lane.id, count, lane.largest_size)
+            self._add(lane.route_id, lane.id, count, count * lane.largest_size)
             counts.append(count)
         for lane, count in zip(lanes, counts, strict=True):
-            self._add(lane.route_id, lane.id, -count, lane.largest_size)
+            self._add(lane.route_id, lane.id, -count, -count * lane.largest_size)
         return counts
 
-    def take(self, job: Claimed) -> None:
-        self.held[job.id, job.lease] = job, time.time()
-        self._add(job.route_id, job.lane_id, 1, job.size)
+    def take(self, jobs: list[Claimed]) -> None:
+        now = time.time()
+        self.held.update({(job.id, job.lease): (job, now) for job in jobs})
+        for (route_id, lane_id), run in groupby(jobs, attrgetter("route_id", "lane_id")):
+            sizes = [job.size for job in run]
+            self._add(route_id, lane_id, len(sizes), sum(sizes))
 
     def give_back(self, job: Claimed) -> None:
         del self.held[job.id, job.lease]
-        self._add(job.route_id, job.lane_id, -1, job.size)
+        self._add(job.route_id, job.lane_id, -1, -job.size)
 
     def _add(self, route_id: int, lane_id: int, count: int, size: int) -> None:
         self._slots.add(route_id, lane_id, count)
-        self._bytes.add(route_id, lane_id, count * size)
+        self._bytes.add(route_id, lane_id, size)

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from http import HTTPStatus
 from random import random
@@ -72,29 +73,27 @@ class Courier:
         self._trace: Trace | None = None
 
     async def deliver(self, quarantine: Quarantine) -> Result:
-        result = await self._deliver(quarantine)
-        if self._trace and result.row.status != "queued":
-            self._trace.end(result.row.status, result.row.cause)
-        return result
-
-    async def _deliver(self, quarantine: Quarantine) -> Result:
         job, attempt = self._job, None
         try:
             if results.may_be_poison(job) and not await quarantine.admit(job):
                 # At random, so that quick ones come back singly and each finds the way clear.
                 return results.put_back(job, random())
             if isinstance(errand := await self._await_turn(), Result):
-                return errand
-            attempt = await self._send(errand)
-            if attempt.verdict.cause is Cause.ACCEPTED and not attempt.verdict.retry:
-                return await self._after_success(attempt)
-            return await self._after_failure(attempt)
+                result = errand
+            else:
+                attempt = await self._send(errand)
+                self._inquiry.note(verdict := attempt.verdict)
+                is_done = verdict.cause is Cause.ACCEPTED and not verdict.retry
+                result = await (self._after_success if is_done else self._after_failure)(attempt)
         except NoToken:
             return results.put_back(job)  # the dispatcher holds its lane from now on
         finally:
             if attempt and attempt.reply:
                 attempt.reply.close()
             self._services.gate.release(self._ticket)
+        if self._trace and result.row.status != "queued":
+            self._trace.end(result.row.status, result.row.cause)
+        return result
 
     async def _await_turn(self) -> Errand | Result:
         """The job ready to send, or the result of one that must not be sent."""
@@ -118,7 +117,9 @@ class Courier:
         errand = Errand("job", job.id, route, lane, request, api_key_id=key_id, trace=self._trace)
         if job.may_have_been_acted_on and not self._allow_for_doubt(errand):
             return results.outcome_unknown(results.put_back(job))
-        if own_failure := await self._inquiry.own_failure():
+        if (streaks := self._inquiry.streaks()) and (
+            own_failure := await self._inquiry.own_failure(streaks)
+        ):
             errand = replace(errand, own_failure=own_failure)
         if not await self._services.gate.await_turn(self._ticket) or self._lease.lost:
             return results.put_back(job)
@@ -133,18 +134,15 @@ class Courier:
             self._job.pool_lane_id = None  # no other account would know its idempotency key
         return errand.resends_unknown
 
-    async def _send(self, errand: Errand) -> Attempt:
+    def _send(self, errand: Errand) -> Awaitable[Attempt]:
         if not errand.resends_unknown:
             # No other worker will send it, so hanging up would only waste a paid reply.
             self._lease.task = None
         number, timeout_s = self._job.attempts_count + 1, errand.policy.timeout_s
         headers = attempt_headers(errand, number)
-        sender = self._services.sender
-        attempt = await sender.attempt(
+        return self._services.sender.attempt(
             errand, self._ticket, number, timeout_s, headers, waited_s=self._job.waited_s
         )
-        self._inquiry.note(attempt.verdict)
-        return attempt
 
     async def _after_success(self, attempt: Attempt) -> Result:
         reply, errand = attempt.reply, attempt.errand

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from psycopg.types.json import Json
 
-from delivery.gate import RAMPING_UP, Ticket, account_id_of
+from delivery.gate import RAMPING_UP, account_id_of
 from delivery.jobs.deliver import pools, priorities, results
-from delivery.jobs.deliver.agenda import LONGEST_OWN_WAIT_S, Agenda, Queues
+from delivery.jobs.deliver.agenda import LONGEST_OWN_WAIT_S, Agenda, Queues, Round
 from delivery.jobs.deliver.backlogs import DueLane, strands_of
 from delivery.jobs.deliver.capacity import Capacity
 from delivery.jobs.deliver.claims import (
@@ -32,7 +32,7 @@ from delivery.sending.strands import Strand
 from delivery.services import Services
 from delivery.storage import sql
 from delivery.storage.connections import Pool, fetch
-from delivery.storage.leases import Leases
+from delivery.storage.leases import Lease, Leases
 from delivery.storage.upkeep import FailureLog, log_failure
 from routes_app.config import RouteConfig
 from routes_app.snapshot import snapshot
@@ -73,7 +73,8 @@ class Dispatcher:
         self._quarantine = Quarantine(services.pool)
         self._capacity = Capacity()
         self._ranking = priorities.Ranking()
-        self._deliveries: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.get_running_loop()
+        self._deliveries: dict[Lease, asyncio.Task[None]] = {}
         self._changed_routes: set[int] = set()
         self._stopping = False
 
@@ -81,16 +82,16 @@ class Dispatcher:
         """Until `stop`, and then until the jobs in flight are recorded."""
         failures = FailureLog("Delivery")
         while not self._stopping:
-            route_ids, held_lanes = await self.agenda.next_round()
-            if not route_ids:
+            round = await self.agenda.next_round()
+            if not (round.route_ids or round.resumed):
                 continue
             with failures:
-                await self._round(route_ids, held_lanes)
+                await self._round(round)
             if failures.failing:
                 await asyncio.sleep(_AFTER_FAILURE_S)
-                self.agenda.look_at_all(route_ids)
+                self.agenda.look_at_all([*round.route_ids, *(x.route_id for x in round.resumed)])
         if self._deliveries:
-            await asyncio.wait(self._deliveries)
+            await asyncio.wait(self._deliveries.values())
 
     def stop(self) -> None:
         self._stopping = True
@@ -105,8 +106,9 @@ class Dispatcher:
         self._changed_routes.update(route_ids)
         self.agenda.look_at_all(route_ids)
 
-    async def _round(self, route_ids: list[int], held_lanes: list[tuple[int, int]]) -> None:
-        lanes = await self._due_lanes(await self._ready(route_ids), held_lanes)
+    async def _round(self, round: Round) -> None:
+        lanes = await self._due_lanes(await self._ready(round.route_ids), round.held)
+        lanes += [replace(lane, jobs=lane.jobs_left, jobs_left=0) for lane in round.resumed]
         senders = await self._senders_of([lane for lane in lanes if lane.jobs])
         ready = [lane for lane in lanes if lane.jobs and senders.get(lane.id)]
         parked: list[_Parking] = [
@@ -267,17 +269,13 @@ class Dispatcher:
             for (pool, statement, priority, to_lane), by_lane in claims.items():
                 wanted = {key: len(offer.grant.tickets) for key, offer in by_lane.items()}
                 asked_at = time.monotonic()
-                for job in await claim_in_lanes(pool, statement, priority, wanted, to_lane=to_lane):
-                    self._capacity.take(job)
+                jobs = await claim_in_lanes(pool, statement, priority, wanted, to_lane=to_lane)
+                self._capacity.take(jobs)
+                for job in jobs:
                     lane_id = job.pool_lane_id if to_lane and job.pool_lane_id else job.lane_id
                     offer = by_lane[lane_id, job.strand if statement is CLAIM_IN_STRAND else None]
                     self._ranking.count_sent(lane_id, priority)
-                    ticket = offer.grant.tickets.pop(0)
-                    if offer.route.learns_endpoints:
-                        ticket.lane = replace(ticket.lane, endpoint=job.endpoint)
-                    delivery = self._deliver(job, offer, ticket, asked_at)
-                    self._deliveries.add(task := asyncio.create_task(delivery))
-                    task.add_done_callback(self._deliveries.discard)
+                    self._start(job, offer, asked_at)
         finally:
             pools.release(self._services.gate, [offer for _, some in asked for offer in some])
 
@@ -293,16 +291,22 @@ class Dispatcher:
             None if offer.lane_id == lane.id else offer.lane_id,
         )
 
-    async def _deliver(self, job: Claimed, offer: Offer, ticket: Ticket, since: float) -> None:
+    def _start(self, job: Claimed, offer: Offer, since: float) -> None:
+        ticket, lease = offer.grant.tickets.pop(0), Lease(job.id, job.lease, since)
+        if offer.route.learns_endpoints:
+            ticket.lane = replace(ticket.lane, endpoint=job.endpoint)
+        courier = Courier(self._services, job, offer, ticket, lease)
+        self._deliveries[lease] = self._loop.create_task(self._deliver(job, courier, lease))
+
+    async def _deliver(self, job: Claimed, courier: Courier, lease: Lease) -> None:
         home = job.pool_lane_id or job.lane_id
-        lease = self.leases.hold(job.id, job.lease, since)
+        self.leases.hold(lease, self._deliveries[lease])
         try:
             try:
-                courier = Courier(self._services, job, offer, ticket, lease)
                 result = results.back_to_pool(await courier.deliver(self._quarantine))
             finally:
-                for lane_id in {job.lane_id, home}:
-                    self.agenda.free(lane_id)
+                self.agenda.free(job.lane_id)
+                self.agenda.free(home)
             lease.task = None  # a result is worth offering even after its lease has run out
             await self.recorder.record(result)
             if result.row.cause == results.LANE_DEAD:
@@ -310,6 +314,7 @@ class Dispatcher:
         except Exception as error:
             log_failure("A delivery", error)  # the lease runs out, and the job runs again
         finally:
+            del self._deliveries[lease]
             self.leases.drop(lease)
             self._capacity.give_back(job)
             self._quarantine.release(job)
@@ -334,6 +339,9 @@ class Dispatcher:
                 return lane, 0.0
             self.agenda.look_at(lane.route_id)
         elif wait_s is None:
+            sent = sum(len(offer.grant.tickets) for offer in offers)
+            if lane.jobs >= 2 * sent and not self._ranking.is_mixed:
+                lane.jobs_left = lane.jobs - sent
             self.agenda.hold(lane, LONGEST_OWN_WAIT_S)
         elif wait_s < (LONGEST_OWN_WAIT_S if is_busy else _PARK_FROM_S):
             self.agenda.hold(lane, wait_s)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from psycopg import OperationalError
 
 from delivery.gate import GateUnavailable, Lane
-from delivery.jobs.deliver.blame import FailingEndpoints, neighbours_succeed
+from delivery.jobs.deliver.blame import FailingEndpoints, Streak, neighbours_succeed
 from delivery.jobs.deliver.claims import Claimed
 from delivery.jobs.deliver.pools import Offer
 from delivery.services import Services
@@ -31,12 +31,18 @@ class Inquiry:
         # A cause that this job, or its endpoint, met while the rest of the lane succeeded.
         self._singled_out_for: str | None = None
 
-    async def own_failure(self) -> str | None:
-        """Before the attempt: a cause that would say nothing about the lane if it came again."""
-        of_endpoint = _failing_endpoints.streak(self._endpoint, time.monotonic())
-        streaks = [streak for streak in (self._job.streak, of_endpoint) if streak]
-        if self._health.breaker_open or not streaks:
-            return None
+    def streaks(self) -> list[Streak]:
+        """Before the attempt: how the job and its endpoint have been failing, on a working lane."""
+        own, of_endpoint = (
+            self._job.streak,
+            _failing_endpoints.streak(self._endpoint, time.monotonic()),
+        )
+        if self._health.breaker_open or not (own or of_endpoint):
+            return []
+        return [streak for streak in (own, of_endpoint) if streak]
+
+    async def own_failure(self, streaks: list[Streak]) -> str | None:
+        """A cause that would say nothing about the lane if it came again."""
         for streak in streaks:
             if neighbours_succeed(self._health, streak.length_s):
                 self._singled_out_for = streak.cause

@@ -60,6 +60,11 @@ class Ranking:
             groups[not owed, lane.priority].append(lane)
         return [groups[rank] for rank in sorted(groups)]
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the current round has several priorities."""
+        return bool(self._quotas)
+
     def wants_more(self, lane: DueLane, *, at_once: bool) -> None:
         """Keeps from lower priorities its lane's next slot, and if `at_once`, all its quotas'."""
         for quota in self._quotas.get(lane.id, ()):

@@ -1,6 +1,7 @@
 """Committing results, together with all that follows from them: callbacks, and a key's next job."""
 
 import time
+from collections.abc import Coroutine
 from contextlib import nullcontext
 
 from psycopg.types.json import Json
@@ -18,15 +19,19 @@ from delivery.storage.batcher import Batcher
 from delivery.storage.connections import Connection
 from routes_app.snapshot import snapshot
 
+_REST_A_RESULT_S, _LONGEST_REST_S = 0.0005, 0.04
+
 
 class Recorder:
     def __init__(self, services: Services, agenda: Agenda) -> None:
         self._services, self._agenda = services, agenda
         self._announcer = Announcer(services.redis)
-        self._together = Batcher(self._commit, lambda r: len(r.reply.body) if r.reply else 0)
+        self._together = Batcher(
+            self._commit, lambda r: len(r.reply.body) if r.reply else 0, _rest_after
+        )
 
-    async def record(self, result: Result) -> None:
-        await self._together.insist(result)
+    def record(self, result: Result) -> Coroutine[None, None, None]:
+        return self._together.insist(result)
 
     async def _commit(self, results: list[Result]) -> list[None]:
         ended = [result.job for result in results if result.row.status != "queued"]
@@ -50,6 +55,16 @@ class Recorder:
             else:
                 meter.count(result.job.route_id, "jobs", row.status)
         return [None] * len(results)
+
+
+def _rest_after(results: list[Result]) -> float:
+    """A commit costs as much as thirty results, so a busy worker lets more of them gather.
+
+    Not so for ordered jobs, whose successors wait for it.
+    """
+    if any(result.job.order_key is not None for result in results):
+        return 0
+    return min((len(results) - 1) * _REST_A_RESULT_S, _LONGEST_REST_S)
 
 
 async def _write(connection: Connection, results: list[Result]) -> list[Submission]:

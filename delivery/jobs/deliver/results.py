@@ -18,6 +18,7 @@ from routes_app.snapshot import snapshot
 LANE_DEAD = "lane_dead"
 # After this many deaths of its worker a job is quarantined, and after this many it fails.
 _QUARANTINE_FROM, _POISON_FROM = 3, 5
+_CONCLUSIVE = frozenset({Cause.ACCEPTED, Cause.REJECTED, Cause.SERVER_ERROR})
 
 
 class Row(Struct, omit_defaults=True, gc=False):
@@ -147,7 +148,7 @@ def _after(attempt: Attempt, job: Claimed, status: str) -> Row:
     row.lost_leases = 0
     row.cause, row.http_status, row.duration_s = verdict.cause, attempt.status, attempt.duration_s
     # A request that was turned away unread says nothing of an earlier one that went unanswered.
-    if verdict.unanswered or verdict.cause in (Cause.ACCEPTED, Cause.REJECTED, Cause.SERVER_ERROR):
+    if verdict.cause in _CONCLUSIVE or verdict.unanswered:
         row.outcome_unknown = verdict.unanswered
     return row
 
