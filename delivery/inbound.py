@@ -52,16 +52,21 @@ class Inbound:
         self._held, self._route_id = 0, _NO_ROUTE
         self._lane_id: int | None = None
 
-    def charge_to(self, route_id: int, lane_id: int | None = None) -> None:
-        """Raises a 503 if that route or lane has its share. A lane is known only after the body."""
-        size = self._held
-        self.release()
-        self._route_id, self._lane_id = route_id, lane_id
-        if not _slots.fits(route_id, lane_id):
-            raise _overloaded(f"{_slots.total} requests in flight")
-        _slots.add(route_id, lane_id, 1)
-        self._has_slot = True
-        self._hold(size)
+    def charge_to(self, route_id: int) -> None:
+        """Raises a 503 if that route has its share. It comes before the body is read."""
+        if not _slots.fits(route_id, None):
+            raise _overloaded(_slots)
+        _slots.add(route_id, None, 1)
+        self._route_id, self._has_slot = route_id, True
+
+    def charge_to_lane(self, lane_id: int) -> None:
+        """The same for one of the route's lanes, which is known only after the body."""
+        for shares, amount in (_slots, 1), (_bytes, self._held):
+            if amount and not shares.fits_in_lane(self._route_id, lane_id, amount):
+                raise _overloaded(shares)
+        _slots.assign(lane_id, 1)
+        _bytes.assign(lane_id, self._held)
+        self._lane_id = lane_id
 
     def header(self, wanted: str) -> str | None:
         for name, value in self.headers:
@@ -79,7 +84,8 @@ class Inbound:
         if declared := int(self.header("content-length") or 0):
             if declared > limit:
                 raise too_large(limit)
-            self._require_room(declared)
+            if not _bytes.fits(self._route_id, None, declared):
+                raise _overloaded(_bytes)
         # A caller that dawdles is cut off by the server, and shows here as one that has gone.
         body = bytearray()
         while (message := await self.receive())["type"] == "http.request":
@@ -94,24 +100,22 @@ class Inbound:
         raise CallerGone
 
     def release(self) -> None:
-        self._hold(0)
+        if self._held:
+            _bytes.add(self._route_id, self._lane_id, -self._held)
         if self._has_slot:
-            self._has_slot = False
             _slots.add(self._route_id, self._lane_id, -1)
+        self._held, self._has_slot = 0, False
 
     def _hold(self, size: int) -> None:
         """In place of what it held, so that a body is judged whole however it arrives."""
         if self._held:
-            _bytes.add(self._route_id, self._lane_id, -self._held)
+            _bytes.add(self._route_id, None, -self._held)
             self._held = 0
         if size:
-            self._require_room(size)
-            _bytes.add(self._route_id, self._lane_id, size)
+            if not _bytes.fits(self._route_id, None, size):
+                raise _overloaded(_bytes)
+            _bytes.add(self._route_id, None, size)
             self._held = size
-
-    def _require_room(self, size: int) -> None:
-        if not _bytes.fits(self._route_id, self._lane_id, size):
-            raise _overloaded(f"{_bytes.total / 2**20:.3g} MB of request bodies")
 
     def start_reply(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> Awaitable[None]:
         self.responded = True
@@ -156,7 +160,9 @@ def too_large(limit: int) -> Problem:
     return Problem(413, "body_too_large", detail)
 
 
-def _overloaded(limit: str) -> Problem:
+def _overloaded(shares: Shares) -> Problem:
+    in_flight, held = f"{_slots.total} requests in flight", f"{_bytes.total / 2**20:.3g} MB"
+    limit = in_flight if shares is _slots else f"{held} of request bodies"
     detail = (
         f"This process takes at most {limit}, and this route or lane has its share. "
         "Try again shortly."

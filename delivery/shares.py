@@ -34,10 +34,24 @@ class Shares:
     def fits(self, route_id: int, lane_id: int | None, size: int = 1) -> bool:
         return self.free - size > self._ample or self.room(route_id, lane_id, size) > 0
 
+    def fits_in_lane(self, route_id: int, lane_id: int, size: int) -> bool:
+        """For a thing that the route already holds."""
+        if self.free > self._ample:
+            return True
+        self.add(route_id, None, -size)
+        fits = self.fits(route_id, lane_id, size)
+        self.add(route_id, None, size)
+        return fits
+
     def add(self, route_id: int, lane_id: int | None, amount: int) -> None:
         """A negative amount gives back."""
         self.free -= amount
         if held := self.by_route.pop(route_id, 0) + amount:
             self.by_route[route_id] = held
-        if lane_id is not None and (held := self.by_lane.pop(lane_id, 0) + amount):
+        if lane_id is not None:
+            self.assign(lane_id, amount)
+
+    def assign(self, lane_id: int, amount: int) -> None:
+        """Counts against a lane what its route already holds."""
+        if held := self.by_lane.pop(lane_id, 0) + amount:
             self.by_lane[lane_id] = held

@@ -77,3 +77,13 @@ def test_the_quick_answer_is_the_full_one(ratio, held, size):
     shares = Shares(1000, ratio=ratio)
     shares.add(1, 1, held)
     assert shares.fits(1, 1, size) == bool(shares.room(1, 1, size))
+
+
+def test_what_a_route_holds_fits_in_a_lane_just_as_if_it_were_new():
+    shares = Shares(1000, ratio=3)
+    while is_room := shares.fits(1, 7):
+        shares.add(1, None, 1)
+        assert shares.fits_in_lane(1, 7, 1) == is_room
+        shares.assign(7, 1)
+    shares.add(1, None, 1)
+    assert (shares.fits_in_lane(1, 7, 1), shares.fits_in_lane(1, 8, 1)) == (False, True)

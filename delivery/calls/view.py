@@ -59,7 +59,7 @@ async def relay(
     request = await inbound.read_request(inbound.scope["method"], path)
     strand = strand_of(route, request.method, request.path, caller.id)
     lane = lane_of(route, lane_id_of(route, request), strand)
-    inbound.charge_to(route.id, lane.id)
+    inbound.charge_to_lane(lane.id)
     id = os.urandom(16).hex()
     trace = tracing.tracer.call(id, route, request) if tracing.tracer else None
     errand = Errand(

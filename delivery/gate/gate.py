@@ -217,8 +217,9 @@ class Gate:
                 del self._queues[queue.lane.id]
 
     def _nudge_calls(self, lane: Lane) -> None:
-        for queue in list(queues.values()) if (queues := self._queues.get(lane.id)) else ():
-            queue.ask()
+        if queues := self._queues.get(lane.id):
+            for queue in tuple(queues.values()):
+                queue.ask()
 
     async def _book_again(self, ticket: Ticket) -> bool:
         """A slow database can make every job miss its time, so a claimed job gets a new one."""

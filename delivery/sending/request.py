@@ -136,7 +136,7 @@ def lane_id_of(route: RouteConfig, request: Request) -> int:
     target = target_of(route, request)
     partition = partitioner(route.provider, route.partition_by)
     identity = partition(request.method, target, callers_own_headers(route, request), request.body)
-    lane_id = keyring.digest_id(b"lane:%d:%b" % (route.id, identity))
+    lane_id = _lane_id(route.id, identity)
     return account_lane_id(lane_id, route.account.id) if route.account else lane_id
 
 
@@ -168,6 +168,11 @@ def with_credential(lane: Lane, route: RouteConfig, request: Request) -> Lane:
     target = route.destination.target(request.path, request.query)
     whose = credential(target, outgoing_headers(route, request, ()))
     return msgspec.structs.replace(lane, credential=keyring.digest_id(b"credential:" + whose))
+
+
+@lru_cache(maxsize=64)
+def _lane_id(route_id: int, identity: bytes) -> int:
+    return keyring.digest_id(b"lane:%d:%b" % (route_id, identity))
 
 
 @lru_cache(maxsize=4096)
