@@ -84,8 +84,7 @@ class Inbound:
         if declared := int(self.header("content-length") or 0):
             if declared > limit:
                 raise too_large(limit)
-            if not _bytes.fits(self._route_id, None, declared):
-                raise _overloaded(_bytes)
+            self._require_room(declared)
         # A caller that dawdles is cut off by the server, and shows here as one that has gone.
         body = bytearray()
         while (message := await self.receive())["type"] == "http.request":
@@ -112,10 +111,13 @@ class Inbound:
             _bytes.add(self._route_id, None, -self._held)
             self._held = 0
         if size:
-            if not _bytes.fits(self._route_id, None, size):
-                raise _overloaded(_bytes)
+            self._require_room(size)
             _bytes.add(self._route_id, None, size)
             self._held = size
+
+    def _require_room(self, size: int) -> None:
+        if not _bytes.fits(self._route_id, None, size):
+            raise _overloaded(_bytes)
 
     def start_reply(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> Awaitable[None]:
         self.responded = True

@@ -96,11 +96,8 @@ class Scoping:
         chain, offer, now_ms = self.chain(lane), decision.offer, decision.now_ms
         if not (chain and chain.pool and offer.held_by == len(chain.links)):
             return None
-        host, alarm, served_at = (
-            self._link.host(lane),
-            last_alarm(decision),
-            decision.answer.served_at,
-        )
+        host, alarm = self._link.host(lane), last_alarm(decision)
+        served_at = decision.answer.served_at
         candidate = Candidate(
             lane.id,
             count,

@@ -21,7 +21,7 @@ _TRIES_AT_AN_ODD_ERROR = 5
 
 
 class Batcher(Generic[Item, Answer]):
-    """Each write takes whatever gathered during the one before, so a lone item never waits."""
+    """Each write takes whatever gathered during the one before, and during any rest after it."""
 
     def __init__(
         self,

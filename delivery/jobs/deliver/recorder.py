@@ -58,7 +58,7 @@ class Recorder:
 
 
 def _rest_after(results: list[Result]) -> float:
-    """A commit costs as much as thirty results, so a busy worker lets more of them gather.
+    """A commit costs as much as many results, so a busy worker lets more of them gather.
 
     Not so for ordered jobs, whose successors wait for it.
     """

@@ -29,9 +29,8 @@ class Probes:
     def __init__(self) -> None:
         self._noes: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()  # and the latest
         self._last_at: dict[Hashable, float] = {}
-        self._latest: deque[tuple[Hashable, float]] = deque(
-            maxlen=_WITNESSES + 1
-        )  # whose, and when
+        # The latest probes: whose, and when.
+        self._latest: deque[tuple[Hashable, float]] = deque(maxlen=_WITNESSES + 1)
 
     def due(
         self,
