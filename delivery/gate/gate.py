@@ -182,6 +182,8 @@ class Gate:
         if offer.cause:
             if probe := self._scoping.take_probe(lane, decision, ask.count):
                 _, grant.tickets = await self._consult(lane, Ask(1, ask.size), probe)
+                if not probe.ration and grant.tickets and grant.tickets[0].crowd > 1:
+                    self.release(grant.tickets.pop())  # another process is auditing it
             if probe := self._scoping.plan_probe(lane, decision, ask.count):
                 due_in_s = max(probe.due_ms - decision.now_ms, PROBE_POLL_MS) / 1000
                 grant.ask_again_s = min(wait_s or math.inf, due_in_s)

@@ -158,6 +158,7 @@ class Ledger:
                 clock.doubt_ms,
                 Note.lead_for(decision.distance_ms),
                 offer.count,
+                mark.rested_after,
             )
             for place, delay in enumerate(offer.delays or [0.0] * offer.count, 1)
         ]

@@ -104,13 +104,14 @@ class Scoping:
             was_served=served_at is not None,
             wait=_full_for(offer, alarm),
             refused_at=alarm.heard_at if alarm else 0,
-            went_last=(served_at or 0) >= offer.last_sent_at,
+            went_last=0 <= (served_at or -1) - offer.last_sent_at < _OVERTAKES_NONE_MS,
         )
-        if not host.audits.is_wanted(chain.pool, host.seen, candidate, now_ms):
+        if (due_ms := host.audits.due(chain.pool, host.seen, candidate, now_ms)) == math.inf:
             return None
-        due_ms = max(now_ms, offer.last_sent_at + _OVERTAKES_NONE_MS)
-        # Its refusal would unsettle a pace that was learned from refusals.
-        return Probe(cause_of(decision), lane.endpoint, due_ms, is_alone=not chain.pool.counter)
+        due_ms = max(due_ms, offer.last_sent_at + _OVERTAKES_NONE_MS)
+        # Outside a named wait, its refusal would unsettle a pace that was learned from refusals.
+        is_alone = not (chain.pool.counter or offer.known_wait > ROUNDING)
+        return Probe(cause_of(decision), lane.endpoint, due_ms, is_alone=is_alone)
 
     def is_probing(self, lane: Lane) -> bool:
         """Whether it will soon be known if the hold covers such requests."""
@@ -130,6 +131,8 @@ class Scoping:
             if probe and not probe.ration:
                 is_refused, now_ms = entry.outcome != "served", ticket.gate_ms(entry.heard_at)
                 host.change(host.audits.heard(host.scopes, lane.id, is_refused, now_ms))
+                if probe.is_alone:  # what a pool left over says nothing of the lane's own limit
+                    entry = chains.echo(entry, ticket)
         if verdict.is_global and lane.credential and entry.wait_s and ticket.serial:
             host, now_ms = self._link.host(lane), ticket.gate_ms(entry.heard_at)
             until = now_ms + min(entry.wait_s, lane.pause_ceiling_s) * 1000

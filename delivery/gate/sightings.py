@@ -25,6 +25,8 @@ def sighting_of(entry: Entry, own: Ticket, in_flight: int, prefers: str) -> Sigh
     sighting.sent, sighting.serial = ticket.serial, own.serial
     sighting.is_one_off = ticket.serial == 1 and not ticket.has_backlog
     sighting.company = max(own.crowd, in_flight, ticket.batch)
+    sighting.run = max(ticket.serial - ticket.rested_after - sighting.company, 0)
+    sighting.follows_rest = ticket.serial == ticket.rested_after + 1
     if counted := [budget for budget in entry.budgets if _is_counter(budget)]:
         budget = min(counted, key=lambda b: (b.remaining != 0, b.name != prefers, b.remaining))
         counter = sighting.counter = _counter(budget, sent_at, heard_at)

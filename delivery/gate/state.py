@@ -193,6 +193,7 @@ class StoredLane(SharedQuota):
     sent: int = 0  # requests and bytes, ever
     bytes: int = 0
     last_sent_at: Time = None
+    rested_after: int = 0  # how many had been sent when it last paused
     crowded_at: Time = None  # when more than one request last wanted to be in flight
     halted_at: Time = None  # when a pause, a block or the breaker last stopped it
     listed_at: Time = None

@@ -12,8 +12,8 @@ def learned_about(lane: Lane, scopes: ScopeMap) -> list[str]:
             if pool.is_open
             else f"These {len(pool.lanes)} lanes on this host share"
         )
-        if pool.is_open and scopes.outsiders:
-            who = f"All lanes on this host but {len(scopes.outsiders)} share"
+        if pool.is_open and pool.outsiders:
+            who = f"All lanes on this host but {len(pool.outsiders)} share"
         how = (
             f"their replies count down the same budget, '{pool.counter}'"
             if pool.counter

@@ -11,6 +11,7 @@ class Admission:
     HORIZON, HORIZON_BESIDE_CALLS, HORIZON_WHEN_LATE = 100, 45, 250
     SHARE_AFTER_A_TURN = 0.65  # lets a lane that has had no send book further ahead
     SHARE_GIVING_WAY = 0.4  # and a higher priority further than that
+    REST = 800  # a pause this long ends a run of sends
 
 
 class Alarm:

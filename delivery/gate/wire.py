@@ -117,6 +117,7 @@ class Mark(Struct, array_like=True, gc=False):
     serial: int
     bytes: int
     crowd: int
+    rested_after: int
 
 
 class Offer(Struct, gc=False):

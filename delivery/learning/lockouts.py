@@ -47,7 +47,7 @@ def after_test(test: Finding, rule: WindowRule, evidence: Evidence) -> Pacing | 
     too_short = span or lockout.too_short
     lockout = memory.lockout = replace(lockout, too_short=too_short, is_due=True, has_recurred=True)
     # Where no wait is named, only the block that follows can show a lockout.
-    if lockout.is_shown or (test.wait and not _is_settled(lockout)):
+    if lockout.is_shown or test.wait:
         return _pacing(lockout, evidence, 0)[0], None
     return None
 
@@ -61,7 +61,8 @@ def after_block(evidence: Evidence) -> Pacing | None:
     shut_for = block.open_by - block.first_refused
     if lockout.is_due:
         lockout.is_due = False
-        is_alike = abs(block.served - lockout.limit) <= 1 and not _is_settled(lockout)
+        is_alike = abs(block.served - lockout.limit) <= 1
+        is_alike &= bool(block.wait) or not _is_settled(lockout)
         if not (lockout.is_shown or is_alike):
             return None
     elif not lockout.is_shown or shut_for < tuning.LOCKOUT_ALIKE * lockout.lasts:
@@ -82,8 +83,7 @@ def _next_span(lockout: KnownLockout) -> float | None:
     middle = lean * math.sqrt(max(lockout.too_short, SECOND) * lockout.span)
 
     def misfit(span: float) -> float:
-        oddities = (span / SECOND not in tuning.ROUND_SECONDS) + (lockout.lasts % span > 0)
-        return abs(math.log(span / middle)) + tuning.ODDITY * oddities
+        return abs(math.log(span / middle)) + tuning.ODDITY * _oddities(span, lockout)
 
     untried = (span for span in _USUAL_SPANS if lockout.too_short < span < lockout.span)
     return min(untried, key=misfit, default=None)
@@ -91,7 +91,13 @@ def _next_span(lockout: KnownLockout) -> float | None:
 
 def _is_settled(lockout: KnownLockout) -> bool:
     """Whether too little is left to gain, for another lockout to be risked soon."""
-    return not _next_span(lockout) or lockout.span <= tuning.WORTH_A_LOCKOUT * lockout.too_short
+    is_likely = lockout.is_shown and _oddities(lockout.span, lockout) < 2
+    worth = tuning.WORTH_A_LOCKOUT if is_likely else tuning.WORTH_A_LOCKOUT_IF_ODD
+    return not _next_span(lockout) or lockout.span <= worth * lockout.too_short
+
+
+def _oddities(span: float, lockout: KnownLockout) -> int:
+    return (span / SECOND not in tuning.ROUND_SECONDS) + (lockout.lasts % span > 0)
 
 
 def _pacing(lockout: KnownLockout, evidence: Evidence, total: float) -> Pacing:

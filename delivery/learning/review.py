@@ -98,7 +98,8 @@ def _first_fit(evidence: Evidence) -> AnyFit | None:
 
 
 def _best_fit(evidence: Evidence) -> AnyFit | None:
-    window, bucket = fit_window(evidence), fit_rate(evidence)
+    bucket = fit_rate(evidence)
+    window = fit_window(evidence, bucket.rate if bucket else math.inf)
     if window and bucket:
         lead = clamp(math.log(window.rate / bucket.low), -tuning.MOST_LEAD, tuning.MOST_LEAD)
         window.misfit -= tuning.OPTIMISM * lead

@@ -48,6 +48,7 @@ SHARED, SHARED_SPREAD = 0.8, 0.07  # the misfit of assuming another client, and 
 FADING = 0.6  # each older block counts this much of the one after it
 INCUMBENT = 1.5  # the shape in use gives way only to a clearly better one
 OPTIMISM, MOST_LEAD = 2, 0.3  # the faster of two like fits is tried: only it can be refuted
+FAR_FASTER, BOLDNESS = 3, 3  # so may one that is this many times faster, and fits this much worse
 LEAST_SHARE = 0.3  # limits seldom collapse below this much of what lately got through
 SEARCH_FROM, SEARCH_LOOKS_BACK = 1.5, 10 * SECOND  # with no fit: times the recent rate
 
@@ -102,6 +103,7 @@ ROUND_LIMIT = 5  # a limit that someone chose is a multiple of this
 FIRST_TEST_PRICE = 10  # as TEST_PRICE, while the only lockout may have been a stray
 ODDITY = 0.2  # misfit of a span that is not round, and of one that doesn't divide the lockout
 WORTH_A_LOCKOUT = 2.5  # where the span can't be this many times too long, tries are rare
+WORTH_A_LOCKOUT_IF_ODD = 1.3  # the same, for a span that nobody is likely to have chosen
 LOCKOUT_MARGIN = 1.02  # on the span, since one early request costs so much
 
 # --- Fitting a bucket

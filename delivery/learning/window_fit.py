@@ -40,8 +40,26 @@ class Held(NamedTuple):
     most: float
 
 
-def fit_window(evidence: Evidence) -> WindowFit | None:
-    return best_of(_fits(evidence))
+def fit_window(evidence: Evidence, rival_rate: float = math.inf) -> WindowFit | None:
+    """`rival_rate` is of the bucket that fits best."""
+    fits = list(_fits(evidence))
+    for fit in fits:
+        if fit.rate > tuning.FAR_FASTER * rival_rate and _returns_early_sends(evidence, fit.span):
+            fit.misfit -= tuning.BOLDNESS
+    return best_of(fits)
+
+
+def _returns_early_sends(evidence: Evidence, span: float) -> bool:
+    """A sliding window gives back the light traffic before a backlog as a slow bucket would.
+
+    Taken for one, it would be slow to be found out. So the window gets a try: just one,
+    where no wait is named.
+    """
+    block, held = evidence.latest, _held(evidence.sent, evidence.latest, span)
+    is_early = (
+        block.shut_until - span < evidence.memory.first.began and held.most > held.least + 0.5
+    )
+    return is_early and not is_brief(block) and bool(block.wait or len(evidence.blocks) == 2)
 
 
 def _fits(evidence: Evidence) -> Iterator[WindowFit]:
@@ -59,7 +77,9 @@ def _spans(evidence: Evidence) -> dict[float, float]:
     """Each span worth trying, with how unlikely it is."""
     block, known, sent = evidence.latest, evidence.memory.window, evidence.sent
     whole = max((block.open_by - block.began) // SECOND, 1) * SECOND  # as long as the stretch
-    longest = max(block.open_by - evidence.blocks[-1].began + tuning.SPAN_SLACK, whole)
+    # A window may still hold what was sent before the first stretch.
+    since = evidence.blocks[-1].began if len(evidence.blocks) == 1 else sent.time_of(0.5)
+    longest = max(block.open_by - min(since, evidence.blocks[-1].began) + tuning.SPAN_SLACK, whole)
     spans: dict[float, float] = dict.fromkeys(
         (whole, known.span if known else whole), tuning.ODD_SPAN
     )

@@ -183,3 +183,9 @@ def test_a_lockout_behind_a_window_of_a_second_is_met_once(redis, retry_after):
     outcome = simulate(Scenario(limiter, 600), redis, seed=0)
     assert not [time for time, status in outcome.arrivals if status == 429 and time > 6]
     assert outcome.pace > 0.8
+
+
+@pytest.mark.parametrize(("limit", "window_s", "lockout_s"), [(60, 3, 5), (80, 4, 7)])
+def test_a_failed_try_at_a_lockouts_window_is_not_the_last(redis, limit, window_s, lockout_s):
+    limiter = Limiter([FixedWindow(limit, window_s)], lockout_s=lockout_s)
+    assert simulate(Scenario(limiter, 1000), redis, seed=1).pace > window_s / lockout_s + 0.1

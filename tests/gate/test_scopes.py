@@ -97,7 +97,14 @@ def test_a_scope_is_learned_where_waits_last_a_second(redis, terms, name):
     assert outcome.pace >= 0.6
 
 
-@pytest.mark.parametrize("seed", [3001, 3003])
+@pytest.mark.parametrize("seed", [3001, 3003, 5002])
 def test_a_tenant_that_starts_with_an_organisation_is_soon_set_free(redis, seed):
     scenario = tenants.draw(seed)["Retry-After: a backlog that starts with an organisation"]
     assert tenants.delay_of_the_worst_off(scenario, redis, seed) < 1
+
+
+@pytest.mark.parametrize("earlier", [[0], [0, 14], [0, 1, 16, 29, 44]])
+def test_light_traffic_before_a_backlog_does_not_hide_a_sliding_window(redis, earlier):
+    requests = [Request(due_at=at) for at in earlier + [45] * 200]
+    quota = Terms(43, 60, shape="sliding").limiter(announced=False), everyone
+    assert simulate(Scoped(requests, [quota]), redis, seed=1).pace > 0.95

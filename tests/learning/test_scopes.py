@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from delivery.learning.scopes import Counter, Pool, ScopeMap, Sighting, revise
 from delivery.learning.scopes.audits import Audits, Candidate
 from delivery.learning.scopes.probes import Probes
-from delivery.learning.scopes.scope_map import MOST_PARTS
+from delivery.learning.scopes.scope_map import MOST_PARTS, Trial
 from delivery.learning.scopes.sightings import shows_other_spenders
 
 ITEMS, EXPORT, RESET = 11, 12, 60_000
@@ -156,7 +156,7 @@ def test_brief_waits_make_a_rule_only_of_tokens_that_are_used_once(wait, is_one_
 
 
 def first_since_the_wait(sighting):
-    return replace(sighting, serial=1, sent=50)
+    return replace(sighting, serial=1, sent=50, follows_rest=True)
 
 
 @pytest.mark.parametrize(
@@ -164,6 +164,8 @@ def first_since_the_wait(sighting):
     [
         ([first_since_the_wait(refused(2, RESET + 300, 2 * RESET))], [{2}]),
         ([served(2, RESET + 300)], []),
+        # It joined a moment ago, and its own wait may still run.
+        ([replace(refused(2, RESET + 300, 2 * RESET), serial=1, sent=50)], [set()]),
         # The first witness may be of another organisation, or have had a bucket's one token.
         ([served(2, RESET + 300), first_since_the_wait(refused(3, RESET + 350, 2 * RESET))], [{3}]),
         ([served(2, RESET + 300), refused(3, RESET + 350, 2 * RESET)], []),
@@ -181,9 +183,37 @@ def test_only_the_odd_one_out_leaves_a_pool_that_was_proven(held, stays):
     assert pools(learn(sightings, pooled(1, 2, 3, 4, proven=frozenset([4])))) == [stays]
 
 
-def test_a_lane_that_had_sent_far_more_than_the_others_is_a_suspect():
-    sightings = [replace(refused(lane, lane), sent=sent) for lane, sent in enumerate([4, 5, 40, 6])]
-    assert [pool.suspects for pool in learn(sightings).pools] == [{2}]
+def refusals_after(runs, until=RESET):
+    return [replace(refused(lane, lane, until), run=run) for lane, run in enumerate(runs)]
+
+
+def test_a_lane_that_leaves_the_others_nothing_joins_as_a_suspect():
+    assert [pool.suspects for pool in learn(refusals_after([0, 1, 40, 0])).pools] == [{2}]
+
+
+@pytest.mark.parametrize(
+    ("runs", "until", "expected"),
+    [
+        ([20, 20, 20, 20], RESET, [{0, 1, 2, 3}]),
+        ([4, 5, 40, 6], RESET, [{0, 1, 3}]),
+        ([6, 6, 6, 6], 1000, [{0, 1, 2, 3}]),
+        ([20, 20, 20, 20], 1000, []),
+        ([20, 0], 1000, [{0, 1}]),
+    ],
+)
+def test_a_lane_whose_own_requests_explain_its_refusal_is_left_apart(runs, until, expected):
+    assert pools(learn(refusals_after(runs, until))) == expected
+
+
+@pytest.mark.parametrize(("lanes_served", "members"), [([1, 2, 9], {1, 2}), ([1, 2], {1, 2, 9})])
+def test_a_lane_that_was_found_out_joins_again_only_if_it_goes_short(lanes_served, members):
+    sightings = [*(served(lane, lane) for lane in lanes_served), refused(1, 20), refused(9, 30)]
+    assert pools(learn(sightings, pooled(1, 2, outsiders=frozenset([9])))) == [members]
+
+
+@pytest.mark.parametrize(("until", "expected"), [(1000, []), (4000, [{0, 1}])])
+def test_a_pool_that_brief_waits_showed_ends_unless_its_trial_proves_it(until, expected):
+    assert pools(learn(refusals_after([3, 3], until)).unexpired(10_000)) == expected
 
 
 @pytest.mark.parametrize(("waits", "is_apart"), [(2, False), (3, True)])
@@ -203,7 +233,7 @@ def test_waits_of_a_second_set_an_endpoint_apart_by_repeating(waits, is_apart):
 )
 def test_a_stranger_leaves_a_rule_without_undoing_it(sightings):
     scopes = learn([replace(s, sent=2) for s in sightings], pooled(1, 2, 3, is_open=True))
-    assert (pools(scopes), scopes.outsiders) == ([{1, 2, 3}], {9})
+    assert (pools(scopes), scopes.pools[0].outsiders) == ([{1, 2, 3}], {9})
 
 
 @pytest.mark.parametrize(
@@ -214,6 +244,8 @@ def test_a_stranger_leaves_a_rule_without_undoing_it(sightings):
         ({}, [], Candidate(9, 2, False, 5000), True),
         ({}, [], Candidate(9, 1, False, 5000), False),
         ({}, [], Candidate(9, 2, False, 200), False),
+        ({"trial": Trial(1, 0, 9)}, [], Candidate(9, 2, True, 5000), True),
+        ({"trial": Trial(1, 0, 9)}, [], Candidate(2, 2, True, 5000), False),
         ({"proven": frozenset([9])}, [], Candidate(9, 2, True, 5000), False),
         ({}, [], Candidate(9, 2, True, 5000, went_last=True), False),
         ({"unsettled_until": 9}, [], Candidate(1, 2, True, 5000, refused_at=8), False),
@@ -232,22 +264,28 @@ def test_a_stranger_leaves_a_rule_without_undoing_it(sightings):
 )
 def test_which_lanes_are_audited(fields, seen, candidate, is_audited):
     [pool] = pooled(1, 2, is_open=True, **fields).pools
-    assert Audits().is_wanted(pool, seen, candidate, 0) == is_audited
+    assert (Audits().due(pool, seen, candidate, 0) == 0) == is_audited
 
 
 def audit(audits, scopes, candidate, now):
     """Whether one is sent."""
-    if is_wanted := audits.is_wanted(scopes.pools[0], [], candidate, now):
+    if is_wanted := audits.due(scopes.pools[0], [], candidate, now) == now:
         audits.sent(now, candidate.wait)
     return is_wanted
 
 
 @pytest.mark.parametrize(
     ("refusals", "belongs"),
-    [([False] * 4, False), ([True], True), ([False, False, True, False, False], False)],
+    [
+        ([False] * 4, False),
+        ([True], True),
+        ([False, False, True, False, False], False),
+        ([False, True, True], True),
+    ],
 )
 def test_an_audit_ends_in_a_verdict(refusals, belongs):
-    audits, scopes, candidate, now = Audits(), pooled(1, 2, 3), Candidate(3, 9, True, 5000), 0
+    audits, candidate, now = Audits(), Candidate(3, 9, True, 5000), 0
+    scopes = pooled(1, 2, 3, suspects=frozenset([3]))
     for is_refused in refusals:
         assert audit(audits, scopes, candidate, now)
         assert not audit(audits, scopes, candidate, now)
@@ -257,6 +295,21 @@ def test_an_audit_ends_in_a_verdict(refusals, belongs):
             now += 5000
     assert pools(scopes) == [{1, 2, 3} if belongs else {1, 2}]
     assert (3 in scopes.pools[0].proven) == belongs
+
+
+def test_a_member_in_good_standing_must_pass_in_two_holds():
+    audits, scopes, candidate = Audits(), pooled(1, 2, 3), Candidate(3, 9, True, 5000)
+    for now, members in (0, {1, 2, 3}), (5000, {1, 2}):
+        for _ in range(4):
+            assert audit(audits, scopes, candidate, now)
+            scopes = audits.heard(scopes, 3, False, now)
+        assert pools(scopes) == [members]
+
+
+def test_a_trial_that_has_just_run_out_lets_no_crowd_of_probes_through():
+    scopes, cause = pooled(1, 2, 3, trial=Trial(1, 0, 1500)), refused(2, 1000)
+    asker = Sighting(1, 3, 0, 1501, 1501)
+    assert Probes().due(scopes, [], cause, asker, True)[0] > 1501
 
 
 def test_audits_cost_one_refusal_in_two_hundred_and_one_in_each_wait():

@@ -18,7 +18,8 @@ end
 local function record_sends(plan, offer)
   local lane, count = plan.lane, offer.count
   local time = now + (offer.delays and offer.delays[count] or 0)
-  table.insert(offer.marks, { lane.sent, lane.bytes, plan.load.flying })
+  lane.rested_after = since(lane.last_sent_at) > REST and lane.sent or lane.rested_after
+  table.insert(offer.marks, { lane.sent, lane.bytes, plan.load.flying, lane.rested_after or 0 })
   lane.sent, lane.bytes = lane.sent + count, lane.bytes + count * plan.ask.size
   windows.spend(lane, time, count)
   learner.spend(plan, offer)

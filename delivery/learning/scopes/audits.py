@@ -18,7 +18,8 @@ from delivery.learning.scopes.sightings import ROUNDING, Sighting
 _LEAST_WAIT = 250  # nearer its end, the quota may have opened already
 _EARNED, _MOST_CREDIT = 0.005, 3.0  # refusals: for each success, and saved up
 _PASSES = 4  # fewer may fit into what the pool's pace leaves unused
-_UNANSWERED_FOR = 1000
+_BACKLOG = 16  # a lane with so many jobs pays for its own refusal
+_UNANSWERED_FOR, _NEXT_IN = 1000, 50
 
 
 class Candidate(NamedTuple):
@@ -46,14 +47,17 @@ class Audits:
     def earn(self) -> None:
         self._credit = min(self._credit + _EARNED, _MOST_CREDIT)
 
-    def is_wanted(
+    def due(self, pool: Pool, seen: Iterable[Sighting], candidate: Candidate, now: float) -> float:
+        """When one of the lane's requests is to go through the pool's hold, if ever."""
+        if candidate.wait < _LEAST_WAIT or not self._is_wanted(pool, seen, candidate, now):
+            return math.inf
+        return now + _NEXT_IN if now < self._out_until else now
+
+    def _is_wanted(
         self, pool: Pool, seen: Iterable[Sighting], candidate: Candidate, now: float
     ) -> bool:
-        """Whether one of the lane's requests is to go through the pool's hold."""
         lane = candidate.lane
-        if now < self._out_until or candidate.wait < _LEAST_WAIT:
-            return False
-        if pool.trial or lane in pool.proven:
+        if lane in pool.proven or (pool.trial and lane in pool.lanes):
             return False
         if lane in self._begun:
             return now >= self._begun[lane].goes_on_at
@@ -75,15 +79,19 @@ class Audits:
 
     def heard(self, scopes: ScopeMap, lane: int, is_refused: bool, now: float) -> ScopeMap:
         self._credit, self._out_until = max(self._credit - is_refused, 0), 0
-        passes = self._begun.pop(lane, _Progress()).passes + (not is_refused)
+        before = self._begun.pop(lane, _Progress())
+        passes = before.passes + (not is_refused)
         if not (pool := scopes.pool_of(lane)):
             return scopes
-        if not passes:
+        if is_refused and (before.goes_on_at or not passes):  # it had rested
             proven = frozenset([*list(pool.proven)[1 - MOST_MEMBERS :], lane])
             return scopes.with_pool(replace(pool, proven=proven))
-        if passes >= _PASSES:
+        # The pool may only have opened early, so a member in good standing gets a second hold.
+        is_trusted = lane in pool.lanes and lane not in pool.suspects
+        if passes >= _PASSES * (1 + is_trusted):
             return scopes.without_lanes(pool, [lane], now, afresh=False)
-        self._keep(lane, _Progress(passes, self._opens_at if is_refused else 0))
+        rests = is_refused or passes == _PASSES
+        self._keep(lane, _Progress(passes, self._opens_at if rests else 0))
         return scopes
 
     def _keep(self, lane: int, progress: _Progress) -> None:
@@ -96,9 +104,11 @@ def _price(pool: Pool, seen: Iterable[Sighting], candidate: Candidate) -> float:
         return 0
     if candidate.lane in pool.lanes:
         return math.inf if pool.counter else _MOST_CREDIT
-    if not candidate.was_served:  # it may be one of an issuer's endless tokens, which send once
-        return 1 if candidate.waiting > 1 else math.inf
-    if not pool.counter:
-        return 1
-    readings = [sighting for sighting in seen if sighting.lane == candidate.lane]
-    return 1 if readings and not any(reading.is_foreign for reading in readings) else math.inf
+    if pool.counter and candidate.was_served:
+        readings = [sighting for sighting in seen if sighting.lane == candidate.lane]
+        if not readings or any(reading.is_foreign for reading in readings):
+            return math.inf
+    if candidate.waiting >= _BACKLOG:
+        return 0
+    # It may be one of an issuer's endless tokens, which send once.
+    return 1 if candidate.was_served or candidate.waiting > 1 else math.inf

@@ -1,5 +1,7 @@
 """Evidence that requests which are paced apart share one quota."""
 
+import collections
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations, pairwise, product
@@ -7,6 +9,7 @@ from itertools import combinations, pairwise, product
 from delivery.learning.scopes.pooling import pooled, settled
 from delivery.learning.scopes.scope_map import ScopeMap
 from delivery.learning.scopes.sightings import (
+    SHORT_RUN,
     Counter,
     Sighting,
     are_two_counters,
@@ -19,6 +22,7 @@ _READINGS = 5  # that must count down as one; more are wanted where that has mis
 _NEARBY = 32  # readings further than this from the latest are left out
 _WIDEST_STEP = 5  # other processes hear the readings in between
 _HANDOVERS = 3  # how often the countdown must pass from one side to another
+_LONG_RUN = 8
 _ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
 
@@ -94,7 +98,34 @@ def _refused_together(
     successes = [success for side in (*sides, own) for success in served[side]]
     if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:])):
         return None
-    return group + [other for side in sides for other in met[side]]
+    group += [other for side in sides for other in met[side]]
+    apart = _best_left_apart(scopes, group, successes)
+    return None if latest.lane in apart else [s for s in group if s.lane not in apart]
+
+
+def _best_left_apart(
+    scopes: ScopeMap, group: list[Sighting], successes: list[Sighting]
+) -> set[int]:
+    """Lanes that do better alone than in a pool, and whose own requests may explain their refusals.
+
+    One that leaves the others nothing is not among them.
+    """
+    pools = {pool for s in group if (pool := scopes.pool_of(s.lane))}
+    served = collections.Counter(success.lane for success in successes)
+    runs = {**served, **{s.lane: s.run for s in group}}
+    total, others = sum(runs.values()), len(set(runs).union(*(p.lanes for p in pools))) - 1
+    # Where waits are brief a trial costs whole windows, and a long run pays for its refusals.
+    long_run = _LONG_RUN if all(s.is_brief for s in group) else math.inf
+
+    def is_well_off(lane: int, run: int) -> bool:
+        if any(lane in pool.outsiders for pool in pools):
+            return served[lane] * others >= len(successes) - served[lane]
+        rest = total - run
+        return min(run, rest) > SHORT_RUN and run > min(2 * rest / others, long_run)
+
+    return {
+        lane for lane, run in runs.items() if not scopes.pool_of(lane) and is_well_off(lane, run)
+    }
 
 
 def _were_shut(ours: list[Sighting], theirs: list[Sighting], successes: list[Sighting]) -> bool:

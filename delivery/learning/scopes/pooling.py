@@ -6,7 +6,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from delivery.learning.scopes.scope_map import MOST_MEMBERS, Pool, ScopeMap
-from delivery.learning.scopes.sightings import ROUNDING, Sighting, end_together
+from delivery.learning.scopes.sightings import ROUNDING, SHORT_RUN, Sighting, end_together
 from delivery.learning.scopes.trials import trial_after
 
 _OPENS_AT, _OPENING_SHARE = 16, 0.8  # members, and their share of the lanes seen lately
@@ -40,7 +40,9 @@ def pooled(
     # Where waits are brief, a stranger is slow to get out. So only endless tokens make a rule.
     is_sound = latest.is_one_off or not latest.is_brief
     is_open = any(p.is_open for p in pools) or (is_sound and _is_the_rule(scopes, seen, lanes))
-    return scopes.with_pool(replace(pool, lanes=frozenset(lanes), is_open=is_open))
+    outsiders = frozenset().union(*(p.outsiders for p in pools)) - lanes
+    pool = replace(pool, lanes=frozenset(lanes), is_open=is_open, outsiders=outsiders)
+    return scopes.with_pool(pool)
 
 
 def settled(scopes: ScopeMap, pool: Pool, now: float) -> Pool:
@@ -54,8 +56,8 @@ def _with_refused(
 ) -> Pool:
     """Its suspects lose most if they don't belong: they had sent far more, or are latecomers."""
     is_late = pool.lanes and latest.sent_at > pool.unsettled_until
-    usual = median({sighting.lane: sighting.sent for sighting in group}.values())
-    suspects = {sighting.lane for sighting in newcomers if is_late or sighting.sent > 2 * usual}
+    usual = median({sighting.lane: sighting.run for sighting in group}.values())
+    suspects = {s.lane for s in newcomers if is_late or s.run > max(2 * usual, SHORT_RUN)}
     until = max(latest.open_by, latest.heard_at + ROUNDING)
     return replace(pool, suspects=pool.suspects | suspects, unsettled_until=until)
 

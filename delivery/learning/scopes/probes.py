@@ -61,7 +61,7 @@ class Probes:
         if trial := pool.trial:
             if trial.is_called and self._may_testify(trial, cause, asker):
                 return now
-            return now + _VERDICT_SOON if trial.is_called else trial.ends
+            return max(now + _VERDICT_SOON, 0 if trial.is_called else trial.ends)
         served = {other.lane for other in seen if not other.is_refused}
         is_credible = cause.lane in served or not (cause.is_refused and pool.counter)
         are_known = is_credible and all(

@@ -27,6 +27,7 @@ class Trial(Struct, frozen=True):
     witness: int
     begins: float
     ends: float
+    needs_proof: bool = False  # brief waits would be slow to undo a wrong pool
     is_called: bool = False  # the others have been refused
     is_failing: bool = False  # a witness was served, so the pool ends with the trial
 
@@ -41,6 +42,7 @@ class Pool(Struct, frozen=True):
     until: float | None = None
     trial: Trial | None = None
     proven: frozenset[int] = frozenset()  # lanes that a trial or an audit found to belong
+    outsiders: frozenset[int] = frozenset()  # lanes that have shown that they don't
     suspects: frozenset[int] = frozenset()  # lanes that are audited first
     # An audit needs the pool to be truly full, so its limit must have been met again since this.
     unsettled_until: float = 0
@@ -64,7 +66,6 @@ class Division(Struct, frozen=True):
 
 class ScopeMap(Struct, frozen=True, omit_defaults=True):
     pools: tuple[Pool, ...] = ()
-    outsiders: frozenset[int] = frozenset()  # of the open pool
     divisions: dict[int, Division] = {}  # by route
     doubts: int = 0  # how often a pool or a join of parts has proved wrong
     doubts_until: float = 0  # refusals alone join nothing before this
@@ -78,7 +79,7 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
         for pool in self.pools:
             if lane in pool.lanes:
                 return pool
-            if pool.is_open and lane not in self.outsiders:
+            if pool.is_open and lane not in pool.outsiders:
                 fallback = pool
         return fallback
 
@@ -96,19 +97,17 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
     def with_pool(self, pool: Pool) -> "ScopeMap":
         """It replaces any that has its id or some of its lanes."""
         others = [p for p in self.pools if p.id != pool.id and p.lanes.isdisjoint(pool.lanes)]
-        pools = (*others[1 - MOST_POOLS :], pool)
-        return replace(self, pools=pools, outsiders=self.outsiders - pool.lanes)
+        return replace(self, pools=(*others[1 - MOST_POOLS :], pool))
 
     def without_lanes(
         self, pool: Pool, lanes: Collection[int], now: float, *, afresh: bool = True
     ) -> "ScopeMap":
         """The pool starts `afresh` if its state may hold what they said."""
-        outsiders = self.outsiders.union(lanes) if pool.is_open else self.outsiders
-        id = self.new_id(now) if afresh else pool.id
-        rest = replace(pool, id=id, lanes=pool.lanes.difference(lanes))
+        id, outsiders = self.new_id(now) if afresh else pool.id, pool.outsiders.union(lanes)
+        rest = replace(pool, id=id, lanes=pool.lanes.difference(lanes), outsiders=outsiders)
         if len(outsiders) > MOST_OUTSIDERS:
-            rest, outsiders = replace(rest, is_open=False), self.outsiders
-        smaller = replace(self.without_pool(pool), outsiders=outsiders)
+            rest = replace(rest, is_open=False, outsiders=frozenset(lanes))
+        smaller = self.without_pool(pool)
         return smaller.with_pool(rest) if len(rest.lanes) > 1 else smaller
 
     def without_pool(self, pool: Pool) -> "ScopeMap":
@@ -133,7 +132,7 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
             ended = None if pool.trial_at(now) else pool.trial
             if ended and ended.is_failing:
                 scopes = scopes.without_pool(pool).doubted(now)
-            elif now >= (pool.until or math.inf):
+            elif (ended and ended.needs_proof) or now >= (pool.until or math.inf):
                 scopes = scopes.without_pool(pool)
             elif ended:
                 scopes = scopes.with_pool(replace(pool, trial=None))
@@ -143,8 +142,7 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
         """Drops the route's parts, and every pool that one of the lanes is in."""
         gone = {pool.id for lane in lanes if (pool := self.pool_of(lane))}
         pools = tuple(pool for pool in self.pools if pool.id not in gone)
-        outsiders = self.outsiders if any(pool.is_open for pool in pools) else frozenset()
-        return ScopeMap(pools, outsiders, self._divisions_but(route), forgotten_at=now)
+        return ScopeMap(pools, self._divisions_but(route), forgotten_at=now)
 
     def with_halt(self, credential: int, until: float, now: float) -> "ScopeMap":
         if until < self.halts.get(credential, 0) + _SAME_WAIT:

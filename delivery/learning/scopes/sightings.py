@@ -7,6 +7,7 @@ from msgspec import Struct
 
 LOW_SHARE, LOW_COUNT = 0.15, 20
 ROUNDING = 1000  # waits and resets are mostly given in whole seconds
+SHORT_RUN = 4  # so few successes may be what others left over
 _ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
 _SAME_BLOCK = 1000  # of refusals that name no wait
 
@@ -48,6 +49,8 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     sent: int = 0  # its lane's requests ever, with this one
     serial: int = 0  # the same, for those that the lane counts as one with it
     company: int = 1  # the most of those that it may have overtaken or been overtaken by, and it
+    run: int = 0  # those that its lane has surely been served since it last paused
+    follows_rest: bool = False  # it is the first since that pause
     is_one_off: bool = False  # its lane has had no other request, as where tokens are never reused
     is_foreign: bool = False  # its counter has fallen by more than those requests
 

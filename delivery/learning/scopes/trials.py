@@ -11,7 +11,8 @@ _OTHER_WITNESSES = 150  # how long they have, once the first was served
 
 def trial_after(refusal: Sighting) -> Trial:
     lasts = min(max((refusal.open_by - refusal.heard_at) / 2, _SHORTEST), _LONGEST)
-    return Trial(refusal.lane, refusal.open_by, refusal.open_by + lasts)
+    needs_proof = refusal.is_brief and refusal.run > 0
+    return Trial(refusal.lane, refusal.open_by, refusal.open_by + lasts, needs_proof)
 
 
 def tried(pool: Pool, latest: Sighting) -> Pool | None:
@@ -35,4 +36,4 @@ def tried(pool: Pool, latest: Sighting) -> Pool | None:
 def _had_rested(pool: Pool, refusal: Sighting) -> bool:
     """Whether it was its lane's only request since the wait, so a quota of its own had room."""
     has_waited = refusal.lane in pool.lanes or refusal.sent == 1
-    return has_waited and refusal.serial == refusal.company == 1
+    return has_waited and refusal.follows_rest and refusal.serial == refusal.company == 1
