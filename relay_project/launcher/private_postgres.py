@@ -39,6 +39,8 @@ SETTINGS = {
     # Every job leaves dead rows, which slow each claim until they are vacuumed.
     "autovacuum_naptime": "5s",
     "autovacuum_vacuum_cost_limit": "2000",
+    # The tables are analysed as often, and a sample of 30,000 rows would tell no more.
+    "default_statistics_target": "10",
     # Statements, their parameters and an error's details can all hold callers' data.
     "log_min_error_statement": "panic",
     "log_parameter_max_length": "0",

@@ -25,10 +25,12 @@ FIELDS += " order_key callback"
 
 def parsed(body):
     route = config_of(Route(id=1, name="r", destination_url="http://127.0.0.1"))
-    submissions = asyncio.run(
-        read_batch(lambda _: asyncio.sleep(0, route), Caller(1, "send", None), [], body)
-    )
-    return [Request.unseal(submission.sealed_request) for submission in submissions]
+    parts = read_batch(lambda _: asyncio.sleep(0, route), Caller(1, "send", None), [], body)
+
+    async def requests():
+        return [Request.unseal(job.sealed_request) async for part in parts for job in part]
+
+    return asyncio.run(requests())
 
 
 @pytest.mark.usefixtures("django_db_setup")
@@ -130,6 +132,26 @@ def test_ten_thousand_jobs_is_the_limit(relay, upstream):
         assert relay.post(f"/api/v1/batches/{route}", data=too_many).status_code == 413
     assert len(set(submit_batch(relay, route, [{}] * 10_000))) == relay.stats(route)["queued"]
     assert relay.post("/api/v1/cancel", json={"route": route}).json()["cancelled"] == 10_000
+
+
+@pytest.mark.parametrize("last", [{"delay_ms": -1}, {"idempotency_key": "k", "body": "another"}])
+def test_a_long_batch_with_a_bad_last_item_stores_nothing(relay, upstream, last):
+    route = relay.route(upstream.url, paused=True)
+    submit_batch(relay, route, [{"idempotency_key": "k"}])
+    reply = relay.post(f"/api/v1/batches/{route}", json=[{}] * 1000 + [last])
+    assert reply.json()["detail"].startswith("Item 1000 ")
+    assert relay.stats(route)["queued"] == 1
+
+
+def test_every_lane_and_kind_of_job_in_a_long_batch_is_delivered_once(relay, upstream):
+    route = relay.route(upstream.url)
+    plain = [{"headers": {"Authorization": f"key {n // 100}"}} for n in range(400)]
+    plain[0] |= {"priority": "high", "delay_ms": 300}
+    others = [{"idempotency_key": "k"}, {"idempotency_key": "k"}, *[{"order_key": "o"}] * 2]
+    ids = submit_batch(relay, route, plain + others + plain)
+    assert drained(relay, route)["delivered"] == len(set(ids)) == len(upstream.requests) == 803
+    after = relay.post(f"/api/v1/jobs/{route}", headers={"Authorization": "another"})
+    assert (after.status_code, drained(relay, route)["delivered"]) == (202, 804)
 
 
 def test_an_item_with_no_user_agent_gets_one(relay, upstream):

@@ -183,7 +183,8 @@ class Courier:
             attempt.announce(decision)
         if attempt.status == HTTPStatus.GONE and not errand.request.path:
             await self._pause_receiver()
-        result.reply = await self._keep_failure(attempt, is_final=result.row.status == "failed")
+        kept = await self._keep_failure(attempt, is_final=result.row.status == "failed")
+        result.reply = kept and kept.seal()
         return result
 
     async def _pause_receiver(self) -> None:

@@ -1,5 +1,6 @@
 """Committing results, together with all that follows from them: callbacks, and a key's next job."""
 
+import asyncio
 import time
 from collections.abc import Coroutine
 from contextlib import nullcontext
@@ -26,12 +27,13 @@ class Recorder:
     def __init__(self, services: Services, agenda: Agenda) -> None:
         self._services, self._agenda = services, agenda
         self._announcer = Announcer(services.redis)
-        self._together = Batcher(
-            self._commit, lambda r: len(r.reply.body) if r.reply else 0, _rest_after
-        )
+        self._together = Batcher(self._commit, lambda result: len(result.reply or b""), _rest_after)
 
     def record(self, result: Result) -> Coroutine[None, None, None]:
         return self._together.insist(result)
+
+    def start(self, result: Result) -> asyncio.Future[None]:
+        return self._together(result)
 
     async def _commit(self, results: list[Result]) -> list[None]:
         ended = [result.job for result in results if result.row.status != "queued"]
@@ -74,7 +76,7 @@ async def _write(connection: Connection, results: list[Result]) -> list[Submissi
         result.row.age_s = round(now - result.decided_at, 4)
     parameters = {
         "results": Json([result.row for result in results]),
-        "replies": [result.reply and result.reply.seal() for result in results],
+        "replies": [result.reply for result in results],
     }
     cursor = await connection.execute(sql.record_results, parameters)
     counted = {(id, lease): rest for id, lease, *rest in await cursor.fetchall()}

@@ -3,7 +3,7 @@
 import asyncio
 import io
 from codecs import BOM_UTF8
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
@@ -64,8 +64,8 @@ async def read_batch(
     body: bytes,
     name: str | None = None,
     pool_destination: Destination | None = None,
-) -> list[Submission]:
-    """Of the batch's own `headers`, the upstream's credentials go with each job."""
+) -> AsyncIterator[list[Submission]]:
+    """A few at a time. Of its own `headers`, the upstream's credentials go with each job."""
     headers = without_front_proxy(headers)
     credentials = [h for h in headers if is_credential_header(h[0]) and not relay_key_in(h[1])]
     submissions, bytes_read, items = [], 0, _split(body)
@@ -85,9 +85,10 @@ async def read_batch(
             raise about_item(problem, index, line) from None
         bytes_read += len(text)
         if index % _ITEMS_A_TURN == 0 or bytes_read > _BYTES_A_TURN:
-            bytes_read = 0
+            yield submissions
+            submissions, bytes_read = [], 0
             await asyncio.sleep(0)
-    return submissions
+    yield submissions
 
 
 def read_item(text: bytes | Raw) -> Item:
@@ -183,7 +184,8 @@ def request_of(item: Item, credentials: HeaderList) -> Request:
     path, _, query = encode_target(item.path.strip()).partition("?") if item.path else ("", "", "")
     if path and not path.startswith("/"):
         path = f"/{path}"
-    if len(path) + len(query) + sum(map(len, chain.from_iterable(headers))) > MAX_HEADER_BYTES:
+    size = sum(map(len, chain((path, query), *headers))) if item.path or item.headers else 0
+    if size > MAX_HEADER_BYTES:
         raise invalid("path and headers are limited to 64 KB together.")
     return new_request(method_of(item), path, query, headers, body)
 

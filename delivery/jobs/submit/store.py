@@ -1,7 +1,8 @@
 """Committing submissions to PostgreSQL."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import NamedTuple
 
 import psycopg
@@ -18,6 +19,12 @@ from delivery.storage.idempotency import Earlier, claim_keys, key_reused, settle
 from routes_app import problems
 from routes_app.problems import Problem
 
+# A batch of so many jobs is written while the rest of it is read, as many at a time.
+_LONG_BATCH = 150
+# Each holds one of the pool's connections for as long as that takes.
+_LONG_BATCHES_AT_ONCE = 2
+_INDEX_LANES = sql.index_lanes_of.format(index_lanes=sql.index_lanes)
+
 
 class Accepted(NamedTuple):
     job_id: str
@@ -29,20 +36,23 @@ class JobStore:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._together = Batcher(self._commit, lambda submission: len(submission.sealed_request))
+        self._long_batches = asyncio.Semaphore(_LONG_BATCHES_AT_ONCE)
 
     async def submit(self, submission: Submission) -> Accepted:
         if isinstance(answer := await self._together(submission), Problem):
             raise answer
         return answer
 
-    async def submit_all_or_none(self, submissions: Sequence[Submission]) -> list[Accepted]:
-        try:
-            answers = await self._commit(submissions, all_or_none=True)
-        except psycopg.errors.DeadlockDetected:
-            # A batch locks the lanes of its plain jobs and of its ordered ones in two statements,
-            # so two batches can deadlock. PostgreSQL let the other one through.
-            return await self.submit_all_or_none(submissions)
-        return [answer for answer in answers if isinstance(answer, Accepted)]
+    async def submit_all_or_none(self, parts: AsyncIterator[list[Submission]]) -> list[Accepted]:
+        submissions: list[Submission] = []
+        while True:
+            try:
+                answers = await self._commit_batch(parts, submissions)
+            except psycopg.errors.DeadlockDetected:
+                # A batch locks the lanes of its plain jobs and of its ordered ones in two
+                # statements, so two batches can deadlock. PostgreSQL let the other one through.
+                continue
+            return [answer for answer in answers if isinstance(answer, Accepted)]
 
     async def batch_of(self, job_id: str) -> str | None:
         rows = await fetch(self._pool, sql.read_labels, id=job_id)
@@ -53,23 +63,84 @@ class JobStore:
     ) -> list[Accepted | Problem]:
         """A refused idempotency key is its submission's answer, and costs the others nothing."""
         # Plain jobs take one statement, which is a transaction by itself.
-        plain = not any(s.claim or s.job.order_key is not None for s in submissions)
-        try:
-            async with (
-                self._pool.connection() as connection,
-                nullcontext() if plain else connection.transaction(),
-            ):
-                answers, new = await write_jobs(connection, submissions, all_or_none)
-        except psycopg.errors.ForeignKeyViolation:
-            raise problems.route_not_found() from None
+        async with self._connection(in_transaction=not _are_plain(submissions)) as connection:
+            answers, new = await write_jobs(connection, submissions, all_or_none)
         waker.wake_all((s.job.route_id, s.job.delay_s) for s in new)
         return answers
 
+    async def _commit_batch(
+        self, parts: AsyncIterator[list[Submission]], read: list[Submission]
+    ) -> list[Accepted | Problem]:
+        async for part in parts:
+            read += part
+            if len(read) >= _LONG_BATCH > len(read) - len(part) and _are_plain(read):
+                break
+        else:
+            return await self._commit(read, all_or_none=True)
+        async with self._long_batches, self._connection(in_transaction=True) as connection:
+            written = await _insert_while_reading(connection, parts, read)
+            answers, new = await write_jobs(connection, read, True, written)
+            delays = await _index_lanes(connection, new)
+        waker.wake_all(delays)
+        return answers
+
+    @asynccontextmanager
+    async def _connection(self, *, in_transaction: bool) -> AsyncIterator[Connection]:
+        try:
+            async with (
+                self._pool.connection() as connection,
+                connection.transaction() if in_transaction else nullcontext(),
+            ):
+                yield connection
+        except psycopg.errors.ForeignKeyViolation:
+            raise problems.route_not_found() from None
+
+
+def _are_plain(submissions: Sequence[Submission]) -> bool:
+    """Whether they need no lock but their lanes'."""
+    return not any(s.claim or s.job.order_key is not None for s in submissions)
+
+
+async def _insert_while_reading(
+    connection: Connection, parts: AsyncIterator[list[Submission]], read: list[Submission]
+) -> int:
+    """Adds the parts to `read`. Returns how many at its start have been inserted."""
+    written = 0
+    async with connection.pipeline():  # so that no statement is waited for
+        # A lane's row stays locked until the commit, and every other submission wants it.
+        await connection.execute(sql.index_lanes_later)
+        while _are_plain(unwritten := read[written:]):
+            if len(unwritten) >= _LONG_BATCH:
+                await insert_jobs(connection, unwritten)
+                written = len(read)
+            if (part := await anext(parts, None)) is None:
+                break
+            read += part
+    async for part in parts:
+        read += part
+    return written
+
+
+async def _index_lanes(
+    connection: Connection, submissions: Sequence[Submission]
+) -> set[tuple[int, float]]:
+    """Does what the trigger was told to leave. Returns the jobs' routes, each with its delays."""
+    jobs = (s.job for s in submissions)
+    lanes = {(job.lane_id, job.priority, job.route_id, job.delay_s) for job in jobs}
+    await connection.execute(_INDEX_LANES, {"lanes": Json(lanes)})
+    return {(route_id, delay_s) for _, _, route_id, delay_s in lanes}
+
 
 async def write_jobs(
-    connection: Connection, submissions: Sequence[Submission], all_or_none: bool = False
+    connection: Connection,
+    submissions: Sequence[Submission],
+    all_or_none: bool = False,
+    written: int = 0,
 ) -> tuple[list[Accepted | Problem], list[Submission]]:
-    """Each one's answer, and those that are new. The caller commits, and then wakes the routes."""
+    """Each one's answer, and those that are new. The caller commits, and then wakes the routes.
+
+    The first `written` are plain, and have been inserted already.
+    """
     ordered = (s.job for s in submissions if s.job.order_key is not None)
     await lock_order(connection, (job.route_id for job in ordered))
     answers, new = await _deduplicate(connection, submissions), []
@@ -79,7 +150,7 @@ async def write_jobs(
                 raise about_item(answer, index)
         elif not answer.repeated:
             new.append(submissions[index])
-    await insert_jobs(connection, new)
+    await insert_jobs(connection, new[written:])
     await promote_heads(connection, (s.job.order_key for s in new))
     return answers, new
 

@@ -51,13 +51,14 @@ async def submit_batch(
     refuse_unknown_headers(route, inbound.headers)
     name = batch_from(inbound.headers) or new_job_id()
     body = await inbound.read_body(MAX_BATCH_BYTES)
-    await services.refresh_snapshot(None)  # an item's callback may be a new route
+    if b'"callback"' in body:  # it may be a new route
+        await services.refresh_snapshot(None)
     # Any account of a pool must take any of its jobs' paths, so one stands for all.
     members = await services.accounts.members(route) if route.pool and b'"url"' in body else []
     of_pool = members[0].destination if members else None
     route_for = partial(services.accounts.for_request, route)
-    submissions = await read_batch(route_for, caller, inbound.headers, body, name, of_pool)
-    accepted = await store.submit_all_or_none(submissions)
+    parts = read_batch(route_for, caller, inbound.headers, body, name, of_pool)
+    accepted = await store.submit_all_or_none(parts)
     headers = {}
     if all(a.repeated for a in accepted):
         headers["idempotent-replayed"] = "true"

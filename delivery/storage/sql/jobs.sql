@@ -7,7 +7,7 @@
 -- name: insert_jobs
 -- An ordered job gets its due time from `promote_heads`.
 WITH given AS (
-    SELECT *, now() + delay_s * interval '1 second' AS not_before
+    SELECT *, statement_timestamp() + delay_s * interval '1 second' AS not_before
     FROM json_to_recordset(%(jobs)s) AS job (
         id uuid, route_id bigint, lane_id bigint, endpoint int, api_key_id bigint, size int,
         delay_s float8, expires_s float8, order_key bigint, callback_route_id bigint,
@@ -27,13 +27,27 @@ INSERT INTO delivery_job (
 )
 SELECT id, route_id, lane_id, endpoint, api_key_id, size, now(),
        CASE WHEN order_key IS NULL THEN not_before END,
-       now() + expires_s * interval '1 second',
+       statement_timestamp() + expires_s * interval '1 second',
        order_key,
        CASE WHEN order_key IS NOT NULL THEN nextval('delivery_job_position') END,
        CASE WHEN order_key IS NOT NULL THEN not_before END,
        callback_route_id, outcome_unknown IS TRUE, coalesce(limit_key, 0), coalesce(priority, 0),
        batch_id
 FROM given
+
+-- name: index_lanes_later
+-- Until the transaction ends, inserts leave the index of lanes to `index_lanes_of`.
+SET LOCAL relay.indexes_lanes_later = on
+
+-- name: index_lanes_of
+-- Each is an array of a lane, a priority, a route and a delay.
+WITH added AS (
+    SELECT (lane->>0)::bigint AS lane_id, (lane->>1)::smallint AS priority,
+           (lane->>2)::bigint AS route_id, 'queued' AS status,
+           now() + (lane->>3)::float8 * interval '1 second' AS due_at
+    FROM json_array_elements(%(lanes)s) AS lane
+)
+{index_lanes}
 
 -- name: lock_order
 -- Held by whatever adds, ends or requeues ordered jobs on these routes.

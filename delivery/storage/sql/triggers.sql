@@ -6,7 +6,9 @@
 CREATE OR REPLACE FUNCTION delivery_job_after_insert() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     {count_added};
-    {index_lanes};
+    IF current_setting('relay.indexes_lanes_later', true) IS DISTINCT FROM 'on' THEN
+        {index_lanes};
+    END IF;
     RETURN NULL;
 END $$;
 CREATE OR REPLACE TRIGGER delivery_job_after_insert AFTER INSERT ON delivery_job
