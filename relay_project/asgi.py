@@ -5,7 +5,10 @@ import os
 import django
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
+from relay_project.lean_imports import import_without
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "relay_project.settings")
+import_without("rest_framework.compat", "requests")
 django.setup(set_prefix=False)
 
 from relay_project.django_handler import DjangoHandler  # noqa: E402

@@ -4,7 +4,7 @@ import ssl
 from typing import Any
 from urllib.parse import quote
 
-from relay_project import config, lean_redis  # noqa: F401
+from relay_project import config, lean_imports  # noqa: F401
 
 # isort: split
 from kombu.transport import redis as transport

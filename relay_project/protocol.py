@@ -54,7 +54,7 @@ class GuardedProtocol(asyncio.Protocol):
 
     def __init__(self, config: uvicorn.Config, server_state: ServerState, **_: object) -> None:
         self._app, self._state = config.loaded_app, server_state
-        self._parser = self._new_parser()
+        self._parser: httptools.HttpRequestParser | None = None
         self._url, self._expects_continue = b"", False
         self._headers: list[tuple[bytes, bytes]] = []
         # What has come since the last whole head or piece of a body. The parser holds all of it.
@@ -81,6 +81,8 @@ class GuardedProtocol(asyncio.Protocol):
             self._refuse(Problem(408, "request_timeout", self._overdue))
         elif now > self._due_at:
             self._line.transport.close()
+        elif not (self._read or self._pending_bytes):
+            self._parser = None  # it is large, and thousands of calls may be waiting
 
     # The event loop calls these five.
 
@@ -96,7 +98,7 @@ class GuardedProtocol(asyncio.Protocol):
         self._state.connections.discard(cast(Any, self))
         self._drops_input = self._is_closing = True
         self._abandon_requests()
-        del self._parser  # it refers to this object, and the collector seldom runs
+        self._parser = None  # it refers to this object, and the collector seldom runs
 
     def pause_writing(self) -> None:
         self._line.pause_writing()
@@ -108,10 +110,11 @@ class GuardedProtocol(asyncio.Protocol):
         if self._drops_input:
             return
         self._pending_bytes += len(data)
+        parser = self._parser = self._parser or self._new_parser()
         try:
-            self._parser.feed_data(data)
+            parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
+            self._decline_upgrade(parser, data[upgrade.args[0] :])
         except httptools.HttpParserError as error:
             self._stop_parsing(error.__context__)
         if self._pending_bytes > MAX_HEADER_BYTES and not self._drops_input:
@@ -120,7 +123,10 @@ class GuardedProtocol(asyncio.Protocol):
             self._served.tell()
         self._set_deadline()
 
-    # httptools calls these five.
+    # httptools calls these six.
+
+    def on_message_begin(self) -> None:
+        self._pending_bytes = self._pending_bytes or 1
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -134,6 +140,7 @@ class GuardedProtocol(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         parser, headers, self._pending_bytes = self._parser, self._headers, 0
+        assert parser is not None
         size = len(self._url) + sum(map(len, chain.from_iterable(headers))) + 4 * len(headers)
         if size > MAX_HEADER_BYTES:
             raise _head_too_large()
@@ -225,13 +232,13 @@ class GuardedProtocol(asyncio.Protocol):
             silent_at = self._line.loop.time() + _UPLOAD_GRACE_S
             self._due_at, self._overdue = min(self._body_due_at, silent_at), _SLOW_BODY
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _decline_upgrade(self, parser: httptools.HttpRequestParser, rest: bytes) -> None:
         """Java offers HTTP/2 this way. The parser would drop the body, so it starts over."""
-        if (method := self._parser.get_method()) == b"CONNECT":
+        if (method := parser.get_method()) == b"CONNECT":
             return self._refuse(Problem(405, "method_not_allowed", "Relay opens no tunnels."))
-        lines = [b"%b %b HTTP/%b" % (method, self._url, self._parser.get_http_version().encode())]
+        lines = [b"%b %b HTTP/%b" % (method, self._url, parser.get_http_version().encode())]
         lines += [b"%b: %b" % header for header in self._headers if header[0] != b"upgrade"]
-        self._parser, self._url, self._headers = self._new_parser(), b"", []
+        self._parser, self._url, self._headers = None, b"", []
         return self.data_received(b"\r\n".join([*lines, b"", rest]))
 
     def _stop_parsing(self, cause: BaseException | None) -> None:

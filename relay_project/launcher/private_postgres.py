@@ -28,6 +28,9 @@ SETTINGS = {
     "port": "5432",
     "unix_socket_directories": ".",
     "max_connections": "400",
+    # Each connection's share of these tables is set aside at the start.
+    "max_locks_per_transaction": "32",
+    "max_pred_locks_per_transaction": "10",
     # Holds the lists' index of two million jobs. Memory is taken only as it fills.
     "shared_buffers": "512MB",
     "max_wal_size": "2GB",

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 
-from relay_project import lean_redis  # noqa: F401
+from relay_project import lean_imports  # noqa: F401
 
 # isort: split
 import psycopg

@@ -3,7 +3,7 @@
 import secrets
 from contextlib import suppress
 
-from relay_project import lean_redis  # noqa: F401
+from relay_project import lean_imports  # noqa: F401
 
 # isort: split
 import psycopg

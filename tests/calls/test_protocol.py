@@ -28,6 +28,7 @@ class Socket(asyncio.Transport):
     async def receive(self, *pieces):
         for piece in pieces:
             self.protocol.data_received(piece)
+            self.after(0)  # when a connection gives up what it can spare
             await asyncio.sleep(0)
         for _ in range(20):
             await asyncio.sleep(0)

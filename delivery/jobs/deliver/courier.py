@@ -184,7 +184,7 @@ class Courier:
         if attempt.status == HTTPStatus.GONE and not errand.request.path:
             await self._pause_receiver()
         kept = await self._keep_failure(attempt, is_final=result.row.status == "failed")
-        result.reply = kept and kept.seal()
+        result.reply = kept.seal() if kept else None
         return result
 
     async def _pause_receiver(self) -> None:
