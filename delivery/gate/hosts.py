@@ -47,7 +47,7 @@ class Host:
         self.watchful_until = 0.0
         self.newcomers, self.probes, self.audits = Newcomers(), Probes(), Audits()
         self._proposal: Proposal | None = None
-        # By lane and endpoint, the first reading of its window and the latest.
+        # By link and endpoint, the first reading of its window and the latest.
         self._readings: OrderedDict[tuple[int, int], tuple[Sighting, Sighting]] = OrderedDict()
         self._turns: dict[int, Turns] = {}
         self._alike = 0  # of the latest sightings, how many are of one lane and endpoint
@@ -83,8 +83,8 @@ class Host:
         proposal, self._proposal = self._proposal, None
         return proposal
 
-    def see(self, sighting: Sighting, cause: Sighting | None = None) -> None:
-        """`cause` is of the hold that a probe went through, and may be another process's."""
+    def see(self, sighting: Sighting, link_id: int, cause: Sighting | None = None) -> None:
+        """The link gave its `serial`. `cause` is of the hold that a probe went through."""
         seen = self.seen
         if cause and cause not in seen:
             seen.append(cause)
@@ -95,7 +95,7 @@ class Host:
         self._alike = self._alike + 1 if seen and seen[-1].member == sighting.member else 1
         is_alone = self._alike > len(seen) and not self.scopes.pools
         if sighting.counter:
-            self._check_for_others(sighting, sighting.counter)
+            self._check_for_others(sighting, sighting.counter, (link_id, sighting.endpoint))
         seen.append(sighting)
         scopes = self.scopes.unexpired(sighting.heard_at)
         scopes = scopes if is_alone else revise(scopes, seen, sighting)
@@ -104,11 +104,13 @@ class Host:
             scopes = scopes.with_refusal(sighting)
         self.change(scopes)
 
-    def _check_for_others(self, sighting: Sighting, counter: Counter) -> None:
-        first, last = self._readings.pop(sighting.member, (sighting, sighting))
+    def _check_for_others(
+        self, sighting: Sighting, counter: Counter, reader: tuple[int, int]
+    ) -> None:
+        first, last = self._readings.pop(reader, (sighting, sighting))
         sighting.is_foreign = shows_other_spenders(sighting, (first, last))
         is_same_window = first.counter and first.counter.is_like(counter)
-        self._readings[sighting.member] = first if is_same_window else sighting, sighting
+        self._readings[reader] = first if is_same_window else sighting, sighting
         if len(self._readings) > _MOST_READERS:
             self._readings.popitem(last=False)
 

@@ -13,7 +13,8 @@ FIRST_ALLOWANCE = 8  # requests in flight, for one process
 GENTLE_UP_TO, GENTLY, BRISKLY = 18, 1 / 8, 1 / 2
 SILENCE_S = 0.15  # while replies take longer than this, it grows with time
 DOUBLES_IN_S, HALVES_IN_S = 0.25, 5.0
-NEW_FOR_S = 2.0  # so no lane is held back for longer
+NEW_FOR_S = 2.0  # so no lane is held back for longer, or twice that while a shared quota refuses
+WARY_FOR_S = 1.0
 CROWD = 5  # fewer lanes than this are left to their own slow starts
 _SOONEST_S, _APART_S, _LATEST_S = 0.01, 0.001, 0.2
 _MOST_KNOWN = 4096
@@ -27,6 +28,7 @@ class Newcomers:
         self._allowance, self._aged_at = float(FIRST_ALLOWANCE), -math.inf
         self._out, self._served_at = 0, -math.inf
         self._unserved: set[int] = set()
+        self._refused_at = -math.inf
 
     def is_new(self, lane_id: int, now: float) -> bool:
         if (since := self._first_asked.get(lane_id)) is None:
@@ -36,12 +38,12 @@ class Newcomers:
                 self._unserved.add(lane_id)
             if len(self._first_asked) > _MOST_KNOWN:
                 self._first_asked.popitem(last=False)
-        return now - since <= NEW_FOR_S
+        return now - since <= self._new_for_s(now)
 
     def take(self, lane_id: int, count: int, now: float) -> int:
         """How many of its jobs a new lane may send."""
         self._age(now)
-        while self._arrivals and now - self._arrivals[0] > NEW_FOR_S:
+        while self._arrivals and now - self._arrivals[0] > self._new_for_s(now):
             self._arrivals.popleft()
         if len(self._arrivals) >= CROWD:
             # A lane's first request tells most, so room is kept for those that have sent none.
@@ -66,9 +68,12 @@ class Newcomers:
             self._served_at = self._aged_at
         self._out -= count
 
-    def make_way(self) -> None:
+    def make_way(self, now: float) -> None:
         """A shared quota has refused one, and the lanes that haven't joined it yet may be next."""
-        self._allowance = max(self._allowance - 2, 1)
+        self._allowance, self._refused_at = max(self._allowance - 2, 1), now
+
+    def _new_for_s(self, now: float) -> float:
+        return NEW_FOR_S * (2 if now < self._refused_at + WARY_FOR_S else 1)
 
     def _age(self, now: float) -> None:
         elapsed, self._aged_at = min(now - self._aged_at, 60), now

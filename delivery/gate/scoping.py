@@ -183,10 +183,11 @@ class Scoping:
         own = next((held for held in ticket.links if not held.lane.rate_limits), ticket)
         in_flight = self._link.ledger(lane, can_wait=True).flying
         sighting = sighting_of(entry, own, in_flight, pool.counter if pool else "")
-        host.see(sighting, probe.cause if probe else None)
+        host.see(sighting, own.lane.id, probe.cause if probe else None)
         if sighting.is_refused and host.scopes.pool_of(lane.id):
-            host.newcomers.make_way()
-        if sighting.is_alarming:
+            host.newcomers.make_way(entry.heard_at)
+        # Another lane's probe only bears a hold out. As its cause, it would be probed in turn.
+        if sighting.is_alarming and not (probe and probe.cause and probe.cause.lane != lane.id):
             entry.cause = as_text(sighting)
         if host.scopes is not before:
             self._carry_over(host, before, lane, sighting.heard_at)

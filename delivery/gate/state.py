@@ -131,6 +131,7 @@ class TrackedBudget(Struct):
     clock_differs: bool = False
     guess: float | None = None  # at the reset, where none is shown
     least_ahead: float | None = None
+    fresh_at: Time = None  # when the latest window began
     true_span: float | None = None
     was_tried: bool = False
     carries_since: int | None = None  # this serial, it is taken for a sliding counter: counters.lua

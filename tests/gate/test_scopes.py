@@ -108,3 +108,20 @@ def test_light_traffic_before_a_backlog_does_not_hide_a_sliding_window(redis, ea
     requests = [Request(due_at=at) for at in earlier + [45] * 200]
     quota = Terms(43, 60, shape="sliding").limiter(announced=False), everyone
     assert simulate(Scoped(requests, [quota]), redis, seed=1).pace > 0.95
+
+
+@pytest.mark.parametrize(
+    ("condition", "seed", "name"),
+    [
+        # A refused probe is no sign that a reset which was rounded up is exact.
+        ("a second", 5, "announced: an organisation"),
+        # A lane's own budget must not look shared because its count of sends began again.
+        ("steady arrivals", 6000, "Retry-After: an app over tenants"),
+        # Forty lanes must not all leave their common ramp just as their quota runs out.
+        ("other limiters", 6000, "Retry-After: an organisation"),
+    ],
+)
+def test_many_lanes_keep_their_pace_while_their_pool_forms(redis, condition, seed, name):
+    outcome = simulate(scopes.draw(condition, seed)[name], redis, seed)
+    assert outcome.refusals_per_job < 0.1
+    assert outcome.pace > 0.8

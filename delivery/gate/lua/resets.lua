@@ -41,8 +41,12 @@ function resets.read(budget, reading)
   local is_epoch = reading.reset and reading.reset_at and reading.reset_at % SECOND == 0
   if budget.was_tried or not (is_epoch and reading.remaining) or reading.window then
     return
-  elseif not budget.true_span then
+  end
+  budget.fresh_at = reading.remaining >= budget.limit - 1 and reading.sent_at or budget.fresh_at
+  if not budget.true_span then
     suspect_rounding(budget, reading, last)
+  elseif reading.was_refused and reading.sent_at < (budget.fresh_at or 0) + budget.true_span then
+    return -- another lane's probe, and too early to be the try
   elseif reading.was_refused then
     budget.true_span, budget.was_tried = nil, true
   elseif last.reset_at and reading.reset_at > last.reset_at then

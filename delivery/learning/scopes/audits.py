@@ -104,9 +104,9 @@ def _price(pool: Pool, seen: Iterable[Sighting], candidate: Candidate) -> float:
         return 0
     if candidate.lane in pool.lanes:
         return math.inf if pool.counter else _MOST_CREDIT
-    if pool.counter and candidate.was_served:
+    if pool.counter:
         readings = [sighting for sighting in seen if sighting.lane == candidate.lane]
-        if not readings or any(reading.is_foreign for reading in readings):
+        if any(r.is_foreign for r in readings) or (candidate.was_served and not readings):
             return math.inf
     if candidate.waiting >= _BACKLOG:
         return 0
