@@ -126,7 +126,7 @@ class GuardedProtocol(asyncio.Protocol):
     # httptools calls these six.
 
     def on_message_begin(self) -> None:
-        self._pending_bytes = self._pending_bytes or 1
+        self._pending_bytes = self._pending_bytes or 1  # it may follow another in one packet
 
     def on_url(self, url: bytes) -> None:
         self._url += url

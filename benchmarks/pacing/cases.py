@@ -35,8 +35,8 @@ def _theirs(kind, library, server="express"):
     return Case(f"{kind} ({library})", _KINDS[kind], server, with_celery=False)
 
 
-def _lockout(title, per_s, lockout_s, **options):
-    limiter = Limiter([FixedWindow(per_s, 1)], lockout_s=lockout_s, **options)
+def _lockout(title, limit, window_s, lockout_s, **options):
+    limiter = Limiter([FixedWindow(limit, window_s)], lockout_s=lockout_s, **options)
     scenario = Scenario(limiter, 1000, LATENCY_S)
     return Case(f"{title} (rate-limiter-flexible)", scenario, "express", with_celery=False)
 
@@ -58,8 +58,12 @@ CASES = {
     "named-bucket": _own("Retry-After: bucket"),
     "counts-refusals": _theirs("Retry-After: log of refusals too", "rolling-rate-limiter"),
     "lockout": _theirs("Retry-After: window with a lockout", "rate-limiter-flexible"),
-    "lockout-20": _lockout("Retry-After: 20 a second, then a lockout of 5 s", 20, 5),
-    "lockout-5": _lockout("bare 429: 5 a second, then a lockout of 30 s", 5, 30, retry_after=False),
+    "lockout-20": _lockout("Retry-After: 20 a second, then a lockout of 5 s", 20, 1, 5),
+    "lockout-60": _lockout("Retry-After: 60 in 3 s, then a lockout of 5 s", 60, 3, 5),
+    "lockout-80": _lockout("Retry-After: 80 in 4 s, then a lockout of 8 s", 80, 4, 8),
+    "lockout-5": _lockout(
+        "bare 429: 5 a second, then a lockout of 30 s", 5, 1, 30, retry_after=False
+    ),
     "nginx-503": _theirs("bare 503: bucket", "nginx limit_req", "nginx"),
     "nginx": Case("bare 429: bucket (nginx limit_req)", _KINDS["bare 429: bucket"], "nginx"),
     "bare-fixed": _own("bare 429: fixed window"),

@@ -78,5 +78,7 @@ export const limiters = (limit, windowS, redisPort) => ({
   "counts-refusals": countsRefusals(limit, windowS),
   lockout: lockout(limit, windowS, 2 * windowS),
   "lockout-20": lockout(20, 1, 5),
+  "lockout-60": lockout(60, 3, 5),
+  "lockout-80": lockout(80, 4, 8),
   "lockout-5": lockout(5, 1, 30, false),
 });

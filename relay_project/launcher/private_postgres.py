@@ -42,7 +42,7 @@ SETTINGS = {
     # Every job leaves dead rows, which slow each claim until they are vacuumed.
     "autovacuum_naptime": "5s",
     "autovacuum_vacuum_cost_limit": "2000",
-    # The tables are analysed as often, and a sample of 30,000 rows would tell no more.
+    # The tables are analysed as often, which with the default sample would slow deliveries.
     "default_statistics_target": "10",
     # Statements, their parameters and an error's details can all hold callers' data.
     "log_min_error_statement": "panic",

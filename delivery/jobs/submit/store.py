@@ -21,7 +21,7 @@ from routes_app.problems import Problem
 
 # A batch of so many jobs is written while the rest of it is read, as many at a time.
 _LONG_BATCH = 150
-# Each holds one of the pool's connections for as long as that takes.
+# Each holds one of the pool's connections meanwhile, so any others are read first.
 _LONG_BATCHES_AT_ONCE = 2
 _INDEX_LANES = sql.index_lanes_of.format(index_lanes=sql.index_lanes)
 
@@ -71,9 +71,10 @@ class JobStore:
     async def _commit_batch(
         self, parts: AsyncIterator[list[Submission]], read: list[Submission]
     ) -> list[Accepted | Problem]:
+        """Adds the parts to `read`, which a second try goes on from."""
         async for part in parts:
             read += part
-            if len(read) >= _LONG_BATCH > len(read) - len(part) and _are_plain(read):
+            if len(read) >= _LONG_BATCH and not self._long_batches.locked() and _are_plain(read):
                 break
         else:
             return await self._commit(read, all_or_none=True)

@@ -25,7 +25,7 @@ INSERT INTO delivery_job (
     id, route_id, lane_id, endpoint, api_key_id, size, created_at, due_at, expires_at, order_key,
     position, not_before, callback_route_id, outcome_unknown, limit_key, priority, batch_id
 )
-SELECT id, route_id, lane_id, endpoint, api_key_id, size, now(),
+SELECT id, route_id, lane_id, endpoint, api_key_id, size, statement_timestamp(),
        CASE WHEN order_key IS NULL THEN not_before END,
        statement_timestamp() + expires_s * interval '1 second',
        order_key,
