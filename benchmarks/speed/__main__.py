@@ -5,6 +5,8 @@ import os
 import platform
 import resource
 
+import psutil
+
 from benchmarks.speed import accounts, bulk, headline, scale, sparse, timing, wide
 from benchmarks.speed.report import HEADING
 from benchmarks.speed.stage import PEERS, Stage, npm_install
@@ -30,6 +32,9 @@ npm_install(PEERS)
 print(f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}")
 with Stage(options.seconds, options.jobs) as stage:
     for part in (PARTS[name] for name in options.only or PARTS):
+        psutil.cpu_times_percent()
         print(f"\n## {part.measure.__doc__}\n\n{HEADING}", flush=True)
         for row in part.measure(stage):
             print(row, flush=True)
+        if stolen := getattr(psutil.cpu_times_percent(), "steal", 0):
+            print(f"\nThis virtual machine's host took {stolen:.1f}% of the CPU meanwhile.")
