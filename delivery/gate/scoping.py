@@ -73,10 +73,10 @@ class Scoping:
 
     def plan_probe(self, lane: Lane, decision: Decision, count: int = 1) -> Probe | None:
         """The next request that may go through the hold, and when."""
-        if not (cause := cause_of(decision)):
-            return self._plan_audit(lane, decision, count)
-        probe = self._link.host(lane).plan_probe(lane, cause, decision.now_ms, count)
-        planned = filter(None, (probe, self._plan_audit(lane, decision, count)))
+        probe = None
+        if cause := cause_of(decision):
+            probe = self._link.host(lane).plan_probe(lane, cause, decision.now_ms, count)
+        planned = filter(None, (probe, self._plan_audit(lane, decision, cause, count)))
         return min(planned, key=lambda probe: max(probe.due_ms, decision.now_ms), default=None)
 
     def take_probe(self, lane: Lane, decision: Decision, count: int = 1) -> Probe | None:
@@ -92,7 +92,9 @@ class Scoping:
         self._probing[lane.id, lane.endpoint] = now
         return probe
 
-    def _plan_audit(self, lane: Lane, decision: Decision, count: int) -> Probe | None:
+    def _plan_audit(
+        self, lane: Lane, decision: Decision, cause: Sighting | None, count: int
+    ) -> Probe | None:
         chain, offer, now_ms = self.chain(lane), decision.offer, decision.now_ms
         if not (chain and chain.pool and offer.held_by == len(chain.links)):
             return None
@@ -111,7 +113,7 @@ class Scoping:
         due_ms = max(due_ms, offer.last_sent_at + _OVERTAKES_NONE_MS)
         # Outside a named wait, its refusal would unsettle a pace that was learned from refusals.
         is_alone = not (chain.pool.counter or offer.known_wait > ROUNDING)
-        return Probe(cause_of(decision), lane.endpoint, due_ms, is_alone=is_alone)
+        return Probe(cause, lane.endpoint, due_ms, is_alone=is_alone)
 
     def is_probing(self, lane: Lane) -> bool:
         """Whether it will soon be known if the hold covers such requests."""

@@ -61,8 +61,8 @@ def after_block(evidence: Evidence) -> Pacing | None:
     shut_for = block.open_by - block.first_refused
     if lockout.is_due:
         lockout.is_due = False
-        is_alike = abs(block.served - lockout.limit) <= 1
-        is_alike &= bool(block.wait) or not _is_settled(lockout)
+        is_pursued = block.wait or not _is_settled(lockout)
+        is_alike = is_pursued and abs(block.served - lockout.limit) <= 1
         if not (lockout.is_shown or is_alike):
             return None
     elif not lockout.is_shown or shut_for < tuning.LOCKOUT_ALIKE * lockout.lasts:

@@ -77,9 +77,10 @@ def _spans(evidence: Evidence) -> dict[float, float]:
     """Each span worth trying, with how unlikely it is."""
     block, known, sent = evidence.latest, evidence.memory.window, evidence.sent
     whole = max((block.open_by - block.began) // SECOND, 1) * SECOND  # as long as the stretch
-    # A window may still hold what was sent before the first stretch.
-    since = evidence.blocks[-1].began if len(evidence.blocks) == 1 else sent.time_of(0.5)
-    longest = max(block.open_by - min(since, evidence.blocks[-1].began) + tuning.SPAN_SLACK, whole)
+    since = evidence.blocks[-1].began
+    if len(evidence.blocks) > 1:  # a window may still hold what was sent before the first stretch
+        since = min(since, sent.time_of(0.5))
+    longest = max(block.open_by - since + tuning.SPAN_SLACK, whole)
     spans: dict[float, float] = dict.fromkeys(
         (whole, known.span if known else whole), tuning.ODD_SPAN
     )

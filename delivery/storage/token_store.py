@@ -66,8 +66,7 @@ class TokenStore:
         asked_at, holder = time.monotonic(), new_token()
         terms = {"id": source.id, "hosts": source.hosts, "lease": holder, "lease_s": LEASE_S}
         for row in await fetch(self._pool, sql.lease_token, **terms):
-            lease = self.leases.hold(Lease(source.id, holder, asked_at), asyncio.current_task())
-            lease.task = None
+            lease = self.leases.hold(Lease(source.id, holder, asked_at), None)
             try:
                 await self._refresh(route, lane, _Leased(*row), holder)
             finally:

@@ -33,13 +33,10 @@ class Inquiry:
 
     def streaks(self) -> list[Streak]:
         """Before the attempt: how the job and its endpoint have been failing, on a working lane."""
-        own, of_endpoint = (
-            self._job.streak,
-            _failing_endpoints.streak(self._endpoint, time.monotonic()),
-        )
-        if self._health.breaker_open or not (own or of_endpoint):
+        if self._health.breaker_open:
             return []
-        return [streak for streak in (own, of_endpoint) if streak]
+        of_endpoint = _failing_endpoints.streak(self._endpoint, time.monotonic())
+        return list(filter(None, (self._job.streak, of_endpoint)))
 
     async def own_failure(self, streaks: list[Streak]) -> str | None:
         """A cause that would say nothing about the lane if it came again."""

@@ -1,6 +1,5 @@
 """Committing results, together with all that follows from them: callbacks, and a key's next job."""
 
-import asyncio
 import time
 from collections.abc import Coroutine
 from contextlib import nullcontext
@@ -31,9 +30,6 @@ class Recorder:
 
     def record(self, result: Result) -> Coroutine[None, None, None]:
         return self._together.insist(result)
-
-    def start(self, result: Result) -> asyncio.Future[None]:
-        return self._together(result)
 
     async def _commit(self, results: list[Result]) -> list[None]:
         ended = [result.job for result in results if result.row.status != "queued"]

@@ -184,8 +184,7 @@ def request_of(item: Item, credentials: HeaderList) -> Request:
     path, _, query = encode_target(item.path.strip()).partition("?") if item.path else ("", "", "")
     if path and not path.startswith("/"):
         path = f"/{path}"
-    size = sum(map(len, chain((path, query), *headers))) if item.path or item.headers else 0
-    if size > MAX_HEADER_BYTES:
+    if len(path) + len(query) + sum(map(len, chain.from_iterable(headers))) > MAX_HEADER_BYTES:
         raise invalid("path and headers are limited to 64 KB together.")
     return new_request(method_of(item), path, query, headers, body)
 

@@ -22,7 +22,7 @@ _READINGS = 5  # that must count down as one; more are wanted where that has mis
 _NEARBY = 32  # readings further than this from the latest are left out
 _WIDEST_STEP = 5  # other processes hear the readings in between
 _HANDOVERS = 3  # how often the countdown must pass from one side to another
-_LONG_RUN = 8
+_LONG_RUN = 8  # successes, beside which a refusal costs little
 _ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
 
