@@ -222,8 +222,17 @@ def test_bad_bodies_on_a_healthy_endpoint_end(relay, upstream):
     upstream.handler = lambda request: Reply(int(request.body))
     route = relay.route(upstream.url, **QUICK_RETRIES)
     submit_batch(relay, route, [{"body": 500}] * 20 + [{"body": 200}] * 50)
+    healthy = 50
+
+    # Failures that begin after a lane's last success look like an outage, so successes go on.
+    def bad_ones_have_ended():
+        nonlocal healthy
+        healthy += len(submit_batch(relay, route, [{"body": 200}]))
+        return relay.stats(route)["failed"] >= 20
+
+    wait_until(bad_ones_have_ended, 60, interval=0.3)
     counts = drained(relay, route)
-    assert (counts["failed"], counts["delivered"]) == (20, 50)
+    assert (counts["failed"], counts["delivered"]) == (20, healthy)
 
 
 def test_a_lane_with_no_success_for_seven_days_fails_its_jobs(relay, upstream):
