@@ -1,6 +1,6 @@
 """The numbers of the Lua script, by the file that uses them. Durations are milliseconds."""
 
-from delivery.learning.tuning import MINUTE, SECOND, SUMMARISE_AT
+from delivery.learning.tuning import MINUTE, SECOND, SLICE, SUMMARISE_AT
 
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
@@ -68,7 +68,7 @@ class Holders:
 
 
 class Journal:
-    SLICE = 8  # changes this close together are written as one
+    SLICE = SLICE
     MOST_CHANGES = 4 * SUMMARISE_AT  # while no summary comes, later ones are lumped together
 
 

@@ -5,7 +5,7 @@ from operator import itemgetter
 
 from delivery.learning.curve import Curve, Point
 from delivery.learning.terms import Journal
-from delivery.learning.tuning import FIRST_TOLERANCE, MOST_POINTS
+from delivery.learning.tuning import FIRST_TOLERANCE, MOST_POINTS, SLICE
 
 
 def read(journal: Journal) -> Curve:
@@ -29,6 +29,8 @@ def _pairs(text: str, origin: float) -> list[Point]:
 def _curve(journal: Journal, unwritten: list[Point]) -> Curve:
     summary = Curve(_pairs(journal.summary, journal.origin) or [(journal.origin - 1, 0)])
     changes = _pairs(journal.changes, journal.origin) + unwritten
+    # A refusal must not be dated before its send, which may have been written with a later one.
+    changes = [(time + SLICE * (count < 0), count) for time, count in changes]
     # A point just before each change makes it a step.
     marks = [(time, 0.0) for time, _ in summary] + [(time - 1, 0.0) for time, _ in changes]
     marks = sorted(marks + changes, key=itemgetter(0))

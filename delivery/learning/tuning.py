@@ -19,6 +19,7 @@ PRICE_KEPT = 0.99  # of the price's moving average, with each request
 
 # --- The journal
 
+SLICE = 8  # changes this close together are written as one
 SUMMARISE_AT = 96  # changes; the gate asks for a summary then
 MOST_POINTS = 96  # in a summary, which keeps a lane's state under 4 kB
 FIRST_TOLERANCE = 0.1  # requests; doubled until the summary is small enough

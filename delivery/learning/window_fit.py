@@ -86,7 +86,7 @@ def _spans(evidence: Evidence) -> dict[float, float]:
     )
     for span in (seconds * SECOND for seconds in tuning.USUAL_SECONDS):
         if span <= longest or span in spans:
-            spans[span] = 0
+            spans[span] = tuning.ODDITY * (span / SECOND not in tuning.ROUND_SECONDS)
     if known and not has_flat_penalty(evidence.memory):
         spans[known.span] += tuning.TRUSTED * min(known.trust, tuning.TRUST_COUNTED)
     elif len(evidence.blocks) == 1:

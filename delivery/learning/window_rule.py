@@ -51,6 +51,8 @@ def _rule(known: KnownWindow, evidence: Evidence, test_after: float) -> WindowRu
     burst = clamp(spread, briskest_burst(span, limit), tuning.BURST_SHARE[1] * span)
     patience = tuning.TEST_PATIENCE_WITH_WAITS if block.wait else tuning.TEST_PATIENCE
     start_is_unsure = known.has_straddled and not known.on_clock
+    # After a rest, the test could fall just before an opening and cost a whole wait.
+    is_doubtful = known.trust == 0 and limit < tuning.DOUBTFUL_LIMIT
     return WindowRule(
         limit,
         span,
@@ -60,7 +62,7 @@ def _rule(known: KnownWindow, evidence: Evidence, test_after: float) -> WindowRu
         is_trusted=known.trust > 0,
         on_clock=known.on_clock,
         reset_between=(block.shut_until, block.open_by) if start_is_unsure else None,
-        tests_at_once=known.trust == 0 and limit < tuning.DOUBTFUL_LIMIT,
+        tests_at_once=is_doubtful and test_after <= evidence.case.now,
     )
 
 

@@ -21,7 +21,9 @@ function buckets.read(budget, lane, reading)
   end
   level = clamp(level, level_bounds(budget, lane, reading))
   budget.full_at = now + clamp((budget.limit - level) / budget.refill, 0, DAY)
-  if reading.was_refused and reading.remaining < budget.limit * budget.cushion then
+  -- Jobs are booked at their mean size, so the cushion must also cover a larger one.
+  local too_little = max(budget.limit * MOST_CUSHION, 2 * costs.of_usual(budget, lane))
+  if reading.was_refused and reading.remaining < too_little then
     budget.cushion = min(budget.cushion * 1.5, MOST_CUSHION)
   end
 end

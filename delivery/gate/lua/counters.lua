@@ -1,23 +1,28 @@
 -- An announced window may be a sliding counter, which carries the last window's count into this
 -- one and gives it back evenly until the reset. It shows itself by being well spent just after a
 -- reset, and is then mirrored as a bucket until the next one, or until a refusal disproves it.
--- One that has refused at its very reset `opens_late`: a probe waits for two to have come back.
+-- One that has refused at its very reset `opens_late`: a probe waits for one to have come back.
 
 function counters.read(budget, lane, reading)
   local last, reset = budget.reading, reading.reset
   if last and last.reset and reset and reading.serial > last.serial then
     local idle = reading.sent_at - last.sent_at
-    local is_new = reset > last.reset or idle + reset > last.reset + SECOND + budget.span / 4
+    local is_new = reset > last.reset
+      or idle + reset > last.reset + min(SECOND + budget.span / 4, budget.span)
+      or (reading.reset_at or 0) > (last.reset_at or huge)
     if is_new and (budget.carries_since or idle > LEAST_IDLE) then
       local carried = budget.limit - reading.remaining - (reading.serial - last.serial)
-      local carries = carried > LEAST_CARRIED * budget.limit and reset > JUST_AFTER * budget.span
-      budget.carries_since, reading.refill = carries and lane.sent or nil, carried / reset
+      local is_soon = budget.opens_late or reset > JUST_AFTER * budget.span
+      local carries = is_soon and carried > LEAST_CARRIED * budget.limit
+      budget.carries_since, budget.given_back = carries and lane.sent or nil, carried / reset
       budget.opens_late = budget.opens_late or carries and reading.was_refused
     elseif reading.was_refused and reading.serial > (budget.carries_since or huge) then
       budget.carries_since = nil
     end
   end
-  if budget.carries_since then
+  if budget.carries_since then -- an even pace is safe, once something is left
+    local even_pace = (reading.remaining or 0) >= 1 and budget.limit / budget.span or 0
+    reading.refill = max(budget.given_back or 0, even_pace)
     buckets.read(budget, lane, reading)
     budget.cushion = CUSHION
   end

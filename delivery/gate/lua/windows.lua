@@ -51,7 +51,8 @@ local function take_fresh(budget, reading, earliest, latest)
     budget.clock_differs = true
   end
   if last and reading.sent_at >= budget.reset_at then
-    budget.slides = reading.remaining < budget.limit / 2 and budget.span <= HOUR or nil
+    local is_half_spent = reading.remaining < budget.limit / 2 and earliest < now + budget.span / 2
+    budget.slides = is_half_spent and budget.span <= HOUR or nil
   end
   budget.reset_at = is_same_window and resets.narrowed(budget, earliest, latest) or latest
   budget.level = is_same_window and min(budget.level, reading.remaining) or reading.remaining
@@ -131,7 +132,7 @@ function windows.restrict(plan, budget, reason)
   if not budget.level then
     return restrict_by_policy(plan, budget, kept, reason)
   elseif budget.opens_late and budget.level < kept + 1 and now >= budget.earliest then
-    return plan:probe(budget.reset_at + 2 / budget.refill, reason) -- see counters.lua
+    return plan:probe(budget.reset_at + 1.2 * budget.span / budget.limit, reason) -- see counters.lua
   end
   local own_room, opens_at = own_count(budget, plan.lane, kept, plan.load.flying)
   kept = kept + (is_shared(budget) and floor(budget.limit * LEFT_FOR_OTHERS) or 0)
