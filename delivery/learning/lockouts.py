@@ -69,8 +69,6 @@ def after_block(evidence: Evidence) -> Pacing | None:
         return None
     elif 1 <= block.served < lockout.limit:
         lockout.limit = round(block.served)
-    elif longer := [span for span in _USUAL_SPANS if lockout.span < span <= lockout.lasts]:
-        lockout.too_short, lockout.span = lockout.span, longer[0]
     else:
         return None
     memory.lockout = lockout

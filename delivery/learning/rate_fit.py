@@ -56,7 +56,8 @@ def fit_rate(evidence: Evidence) -> RateFit | None:
         fit.misfit -= tuning.INCUMBENT
     # A bucket soon has room again, so a longer wait fits only as a flat penalty.
     shut_for = block.shut_until - block.first_refused - tuning.BURST_TAIL
-    reopened_in_time = fit.low * shut_for <= tuning.PROBE_TOKENS + block.overshoot
+    spare = tuning.WAIT_TOKENS if block.wait else tuning.PROBE_TOKENS
+    reopened_in_time = fit.low * shut_for <= block.overshoot + spare
     return fit if reopened_in_time or has_flat_penalty(evidence.memory) else None
 
 

@@ -115,6 +115,7 @@ LATEST_WEIGHT = 1.5  # of the newest stretch
 DEPTH_SPREAD = 0.01  # of the depth, added to MISCOUNT
 AGREES_WITHIN = 3  # tolerances
 ERROR_TRACE = 1 / 50  # survives WORST_MISFIT, and leads the search to a narrow fit
+WAIT_TOKENS = 0.5  # a bucket's named wait is for one token, give or take this
 BURST_TAIL = 100  # requests in flight are refused this long after the first
 OPENING_STEP = 0.7  # each remembered end of the first burst is this much of the one before
 FASTEST_OF, KEPT_UP_OF = 8, 20  # the last requests before a block, that bound the rate
