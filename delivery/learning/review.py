@@ -105,5 +105,16 @@ def _best_fit(evidence: Evidence) -> AnyFit | None:
         window.misfit -= tuning.OPTIMISM * lead
         is_rate_sure = isinstance(rule := evidence.case.rule, RateRule) and rule.is_sure
         window.misfit += tuning.TINY_WINDOW * (window.limit <= 1 + is_rate_sure)
+        if window.misfit < bucket.misfit + tuning.CLOSE_RIVAL and window.limit > 2:
+            _lean_to(window.rate, bucket)
     fits: list[AnyFit | None] = [bucket, window, fit_slots(evidence) if bucket else None]
     return best_of(fits)
+
+
+def _lean_to(rate: float, bucket: RateFit) -> None:
+    """A race into a sliding window looks like one into a slower bucket, time after time.
+
+    Only a faster pace can tell them apart, so the range moves halfway to the window's rate.
+    """
+    bucket.high = max(bucket.high, rate)
+    bucket.low *= math.sqrt(clamp(rate / bucket.low, 1, 2))

@@ -50,6 +50,7 @@ FADING = 0.6  # each older block counts this much of the one after it
 INCUMBENT = 1.5  # the shape in use gives way only to a clearly better one
 OPTIMISM, MOST_LEAD = 2, 0.3  # the faster of two like fits is tried: only it can be refuted
 FAR_FASTER, BOLDNESS = 3, 3  # so may one that is this many times faster, and fits this much worse
+CLOSE_RIVAL = 2.5  # a window that fits at most this much worse than a bucket may yet be right
 LEAST_SHARE = 0.3  # limits seldom collapse below this much of what lately got through
 SEARCH_FROM, SEARCH_LOOKS_BACK = 1.5, 10 * SECOND  # with no fit: times the recent rate
 
