@@ -62,7 +62,8 @@ end
 -- up to whole seconds then costs no time. Failing that it closely follows the burst.
 local function test_time(plan, rule, state, opens_at)
   local overtakes_none = plan.load.flying == 0 and 20 or min(60 + 3 * state.refusal_took, 500)
-  local clear_at, reset = plan.lane.last_sent_at + overtakes_none, rule.reset_between
+  local refills = min(rule.span / rule.limit / 2, 250) -- if it is really a bucket twice as fast
+  local clear_at, reset = plan.lane.last_sent_at + max(overtakes_none, refills), rule.reset_between
   local rested_at = (state.usage.tested_at or -huge) + rule.span / 2
   local soonest = max(rule.test_after, rested_at, clear_at, now - TEST_SLACK)
   if rule.test_lead then
