@@ -69,6 +69,9 @@ def after_block(evidence: Evidence) -> Pacing | None:
         return None
     elif 1 <= block.served < lockout.limit:
         lockout.limit = round(block.served)
+    elif not lockout.was_lengthened and lockout.span < lockout.lasts:
+        longer = min((span for span in _USUAL_SPANS if span > lockout.span), default=lockout.lasts)
+        lockout.too_short, lockout.span, lockout.was_lengthened = lockout.span, longer, True
     else:
         return None
     memory.lockout = lockout

@@ -86,7 +86,8 @@ def _spans(evidence: Evidence) -> dict[float, float]:
     )
     for span in (seconds * SECOND for seconds in tuning.USUAL_SECONDS):
         if span <= longest or span in spans:
-            spans[span] = tuning.ODDITY * (span / SECOND not in tuning.ROUND_SECONDS)
+            is_odd = not block.wait and span / SECOND not in tuning.ROUND_SECONDS
+            spans[span] = tuning.ODDITY * is_odd  # probes cannot tell 9 s from 10
     if known and not has_flat_penalty(evidence.memory):
         spans[known.span] += tuning.TRUSTED * min(known.trust, tuning.TRUST_COUNTED)
     elif len(evidence.blocks) == 1:

@@ -86,6 +86,47 @@ def test_no_drawn_limit_breaks_the_script_or_runs_away(redis, condition, upstrea
     assert outcome.pace > 0.5
 
 
+@pytest.mark.parametrize(
+    ("upstream", "limit", "window_s", "latency_s", "seed", "most_refused", "least_pace"),
+    [
+        ("announced: sliding counter", 20, 1, 0.03, 6, 0.02, 0.9),
+        ("announced: sliding counter, exact resets", 20, 1, 0.03, 6, 0.02, 0.9),
+        ("announced: sliding counter, exact resets", 10, 10, 0.1, 8, 0.02, 0.9),
+        ("announced: sliding counter, exact resets", 3, 1, 0.05, 1, 0.03, 0.8),
+        ("announced: token bucket", 6, 60, 1, 2, 0.02, 0.97),
+        ("Retry-After: fixed window", 6, 1, 0.01, 3, 0.03, 0.9),
+        ("Retry-After: counter of refusals too", 40, 4, 0.1, 3, 0.03, 0.85),
+        ("bare 429: fixed window", 1, 1, 0.1, 1, 0.08, 0.9),
+        ("bare 429: fixed window", 10, 10, 0.1, 8, 0.06, 0.9),
+    ],
+)
+def test_small_limits_and_short_windows(
+    redis, upstream, limit, window_s, latency_s, seed, most_refused, least_pace
+):
+    jobs = min(max(40 * limit, 400), 1000)
+    scenarios = backlogs(limit / window_s, window_s, limit, jobs=jobs, latency_s=latency_s)
+    outcome = simulate(scenarios[upstream], redis, seed)
+    assert outcome.refusals_per_job <= most_refused
+    assert outcome.pace >= least_pace
+
+
+@pytest.mark.parametrize(
+    ("upstream", "rate", "window_s", "latency_s", "seed"),
+    [
+        ("Retry-After: shallow bucket", 20, 5, 0.03, 1),
+        ("Retry-After: fixed window", 1, 10, 0.5, 8),
+        ("bare 503: bucket", 20, 1, 0.2, 6),
+    ],
+)
+def test_a_limit_that_steady_arrivals_meet_is_not_mistaken(
+    redis, upstream, rate, window_s, latency_s, seed
+):
+    conditions = {"jobs": 800, "latency_s": latency_s, "arrivals_per_s": 1.3 * rate}
+    outcome = simulate(backlogs(rate, window_s, 20, **conditions)[upstream], redis, seed)
+    assert outcome.refusals_per_job <= 0.06
+    assert outcome.pace >= 0.8
+
+
 def test_a_counter_that_refuses_at_its_very_reset_does_so_once(redis):
     scenario = backlogs(1, 30, 10, jobs=400)["announced: sliding counter, exact resets"]
     outcome = simulate(scenario, redis, seed=0)

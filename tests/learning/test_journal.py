@@ -17,6 +17,11 @@ def test_changes_are_steps_and_refusals_are_taken_back(time, total):
     assert journal.read(log).at(time) == total
 
 
+def test_a_refusal_dated_just_before_its_send_does_not_rewrite_earlier_totals():
+    log = Journal(1000, changes="10,5,500,8,495,-7,", time=2000, count=0)
+    assert [journal.read(log).at(time) for time in (1000, 1400, 1600)] == [0, 5, 6]
+
+
 # Ten requests in the first second, none in the next, and thirty in the third.
 @pytest.mark.parametrize(
     ("ask", "answer"),

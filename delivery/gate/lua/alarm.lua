@@ -10,8 +10,11 @@ end
 -- The score that blocks the lane, how much a success takes off, and whether requests go alone.
 local function thresholds(lane, state)
   local shape, noise = (state.rule or NONE).shape, state.alarm.noise
-  noise = noise
-    + (state.alarm.is_doubtful and not (shape and state.rule.is_sure) and NOISE_OF_503 or 0)
+  -- Only a rule can tell random 503s from a limiter's, so the first block is not put off.
+  local may_be_random = state.alarm.is_doubtful
+    and state.memory
+    and not (state.rule or NONE).is_sure
+  noise = noise + (may_be_random and NOISE_OF_503 or 0)
   if since(lane.crowded_at) > 10 * SECOND and state.journal.total < state.before + 20 then
     return ALONE, 1, true
   elseif shape == 'slots' then

@@ -59,10 +59,12 @@ local function counted_from(rule, state, lane)
 end
 
 -- A test goes a whole number of seconds before the window opens: if it is refused, a wait rounded
--- up to whole seconds then costs no time. Failing that it closely follows the burst.
+-- up to whole seconds then costs no time. Failing that it closely follows the burst. A short window
+-- may really be a faster bucket, which is given time to refill.
 local function test_time(plan, rule, state, opens_at)
   local overtakes_none = plan.load.flying == 0 and 20 or min(60 + 3 * state.refusal_took, 500)
-  local refills = min(rule.span / rule.limit / 2, 250) -- if it is really a bucket twice as fast
+  local is_short = rule.span <= 2 * SECOND
+  local refills = is_short and min(rule.span / rule.limit / 2, 250) or 0
   local clear_at, reset = plan.lane.last_sent_at + max(overtakes_none, refills), rule.reset_between
   local rested_at = (state.usage.tested_at or -huge) + rule.span / 2
   local soonest = max(rule.test_after, rested_at, clear_at, now - TEST_SLACK)
@@ -78,7 +80,7 @@ local function test_time(plan, rule, state, opens_at)
     return whole
   end
   local follows_burst = soonest < min(clear_at + 2 * TEST_SLACK, opens_at - 300)
-  local is_cheap = follows_burst and rule.span <= 2 * SECOND
+  local is_cheap = follows_burst and is_short
   return (rule.tests_at_once or is_overdue or is_cheap) and soonest or huge
 end
 

@@ -129,13 +129,15 @@ end
 
 function windows.restrict(plan, budget, reason)
   local kept = plan:kept_for_calls(budget.limit)
+  local for_others = floor(budget.limit * LEFT_FOR_OTHERS)
   if not budget.level then
     return restrict_by_policy(plan, budget, kept, reason)
-  elseif budget.opens_late and budget.level < kept + 1 and now >= budget.earliest then
-    return plan:probe(budget.reset_at + 1.2 * budget.span / budget.limit, reason) -- see counters.lua
+  elseif budget.opens_late and budget.level <= kept + for_others and now >= budget.earliest then
+    local one_is_back = budget.reset_at + 1.2 * budget.span / budget.limit -- see counters.lua
+    return plan:probe(one_is_back, reason)
   end
   local own_room, opens_at = own_count(budget, plan.lane, kept, plan.load.flying)
-  kept = kept + (is_shared(budget) and floor(budget.limit * LEFT_FOR_OTHERS) or 0)
+  kept = kept + (is_shared(budget) and for_others or 0)
   local left = (level_now(budget) - kept) / costs.of_one(budget, plan.ask.size)
   local ours = is_shared(budget) and ceil(floor(left) * (budget.our_share or 1)) or left
   local room = max(ours - plan.load.flying, own_room) -- others have requests in flight too
