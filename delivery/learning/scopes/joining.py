@@ -15,6 +15,7 @@ from delivery.learning.scopes.sightings import (
     are_two_counters,
     end_together,
     passed_through,
+    show_one_count,
 )
 from delivery.learning.scopes.trials import tried
 
@@ -76,8 +77,12 @@ def _is_near(other: Counter | None, counter: Counter) -> bool:
     )
 
 
-def _has_two_counters(group: list[Sighting]) -> bool:
-    return any(are_two_counters(one, other) for one, other in combinations(group, 2))
+def _has_two_counters(group: list[Sighting], refusal: Sighting) -> bool:
+    """A refusal that only hints at other spenders is outweighed by a hint against them."""
+    return any(
+        are_two_counters(*pair) or (not refusal.is_foreign and show_one_count(*pair))
+        for pair in combinations(group, 2)
+    )
 
 
 def _refused_together(
@@ -97,7 +102,7 @@ def _refused_together(
     sides = [side for side in met if _were_shut(group, met[side], served[own] + served[side])]
     sides = _not_kept_apart(scopes, latest, [met[side][0] for side in sides])
     successes = [success for side in (*sides, own) for success in served[side]]
-    if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:])):
+    if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:], latest)):
         return None
     group += [other for side in sides for other in met[side]]
     apart = _best_left_apart(scopes, group, successes)
