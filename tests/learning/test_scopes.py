@@ -261,6 +261,22 @@ def test_waits_of_a_second_set_an_endpoint_apart_by_repeating(waits, is_apart):
     assert bool(learn(sightings).divisions) == is_apart
 
 
+def test_brief_waits_count_from_an_endpoints_last_refusal_and_for_requests_already_sent():
+    sightings = [refused(1, -3000, -2000)]
+    for at in range(0, 3300, 1100):
+        sightings += [
+            served(1, at, endpoint=EXPORT),
+            refused(1, at + 1, at + 1001, endpoint=EXPORT),
+            served(1, at + 2),
+        ]
+    assert learn(sightings).divisions
+
+
+def test_endpoints_that_were_set_apart_stay_so_though_their_waits_end_together():
+    apart = learn([refused(1, 0, endpoint=EXPORT), served(1, 10)])
+    assert learn([refused(1, 500, endpoint=EXPORT), refused(1, 510)], apart).divisions
+
+
 @pytest.mark.parametrize(
     "sightings", [[refused(1, 0), served(9, 10)], [refused(9, 0), served(1, 10)]]
 )

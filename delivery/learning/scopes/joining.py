@@ -43,8 +43,9 @@ def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
         return None
     if len({scopes.scope_of(sighting)[0] for sighting in group}) > 1:
         return pooled(scopes, seen, group, latest)
-    # Parts get no trial, so a wait that may have been brief is too little to join them.
-    return None if latest.is_refused and latest.is_brief else _with_one_part(scopes, group, latest)
+    # Parts get no trial, and separate windows on the clock end together, so a wait is too little.
+    is_mere_wait = latest.is_refused and (latest.is_brief or not latest.is_explained)
+    return None if is_mere_wait else _with_one_part(scopes, group, latest)
 
 
 def _counting_down_together(

@@ -1,6 +1,7 @@
 """Evidence that requests which are paced as one have separate quotas."""
 
 import collections
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from operator import attrgetter
@@ -98,9 +99,12 @@ def _hold_often_followed(
     if not (holds and followed_closely(hold := holds[-1], latest)):
         return None
     own = [other for other in peers if other.member == latest.member]
-    if any(other.is_refused for other in own):
-        return None
-    theirs = [other for other in holds if other.member == hold.member != latest.member]
+    refused_at = max((other.heard_at for other in own if other.is_refused), default=-math.inf)
+    theirs = [
+        other
+        for other in holds
+        if other.member == hold.member != latest.member and other.sent_at > refused_at
+    ]
     followed = [o for o in theirs if any(followed_closely(o, success) for success in own)]
     waits = 1 + sum(later.sent_at >= o.open_by for o, later in pairwise(followed))
     return hold if waits >= BRIEF_WAITS else None

@@ -123,8 +123,8 @@ def passed_through(hold: Sighting, later: Sighting) -> bool:
 
 
 def followed_closely(hold: Sighting, later: Sighting) -> bool:
-    """Whether `later` was served just as the wait of `hold` began, which may have been brief."""
-    is_soon = 0 <= later.sent_at - hold.heard_at < _ON_ITS_WAY
+    """Whether `later` was served just after `hold` was refused, with a wait that may be brief."""
+    is_soon = hold.sent_at < later.sent_at < hold.heard_at + _ON_ITS_WAY
     return is_soon and later.sent_at < hold.open_by and not later.open_by and not later.is_refused
 
 
