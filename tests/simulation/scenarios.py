@@ -27,6 +27,7 @@ CONDITIONS = (
     "second client",
     "limit halved",
     "limit doubled",
+    "a few a second",
     "long windows",
     "a minute",
     "an hour",
@@ -113,7 +114,9 @@ def draw(condition, seed):
     dice = random.Random(f"{condition} {seed}")
     rate, window_s = round(_spread(dice, 25, 110)), dice.choice([2, 3, 4, 5, 6, 10])
     latency_s = _spread(dice, 0.004, 0.25)
-    if condition == "long windows":
+    if condition == "a few a second":
+        rate, window_s = dice.randint(3, 20), 1
+    elif condition == "long windows":
         rate, window_s, latency_s = (
             dice.randint(2, 10),
             dice.choice([30, 60]),
