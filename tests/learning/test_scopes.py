@@ -183,16 +183,6 @@ def test_only_the_odd_one_out_leaves_a_pool_that_was_proven(held, stays):
     assert pools(learn(sightings, pooled(1, 2, 3, 4, proven=frozenset([4])))) == [stays]
 
 
-@pytest.mark.parametrize(("after", "members"), [(RESET, {1, 2, 4}), (16 * RESET, {1, 2, 3, 4})])
-def test_refusals_do_not_soon_rejoin_a_lane_that_was_served_in_a_wait(after, members):
-    scopes = learn(
-        [refused(1, 0), refused(2, 1), served(3, 20)], pooled(1, 2, 3, 4, proven=frozenset([4]))
-    )
-    both_run_out = [refused(lane, after + lane, after + RESET) for lane in (1, 3)]
-    both_run_out.insert(0, served(1, after))
-    assert pools(learn(both_run_out, scopes)) == [members]
-
-
 @pytest.mark.parametrize(("between", "expected"), [([], [{1, 2}]), ([served(2, RESET + 5)], [])])
 def test_despite_doubts_a_lane_that_waited_in_vain_is_joined(between, expected):
     again = [refused(1, RESET + 10, 2 * RESET), refused(2, RESET + 20, 2 * RESET)]

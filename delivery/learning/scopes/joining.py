@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import combinations, pairwise, product
 
 from delivery.learning.scopes.pooling import pooled, settled
-from delivery.learning.scopes.scope_map import Scope, ScopeMap
+from delivery.learning.scopes.scope_map import ScopeMap
 from delivery.learning.scopes.sightings import (
     SHORT_RUN,
     Counter,
@@ -101,7 +101,6 @@ def _refused_together(
             served[scopes.scope_of(other)].append(other)
     group = met.pop(own := scopes.scope_of(latest))
     sides = [side for side in met if _were_shut(group, met[side], served[own] + served[side])]
-    sides = _not_kept_apart(scopes, latest, [met[side][0] for side in sides])
     successes = [success for side in (*sides, own) for success in served[side]]
     if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:], latest)):
         return None
@@ -114,15 +113,6 @@ def _waited_in_vain(seen: Sequence[Sighting], refusal: Sighting) -> bool:
     """Whether its lane sat out a wait and has not been served since, so others spent its quota."""
     own = [other for other in seen if other.lane == refusal.lane and other is not refusal]
     return bool(own) and refusal.follows_rest and own[-1].is_refused
-
-
-def _not_kept_apart(scopes: ScopeMap, latest: Sighting, others: list[Sighting]) -> list[Scope]:
-    lanes, sides = scopes.company_of(latest.lane), []
-    for other in others:
-        if not scopes.keeps_apart(more := lanes | scopes.company_of(other.lane), latest.heard_at):
-            lanes = more
-            sides.append(scopes.scope_of(other))
-    return sides
 
 
 def _best_left_apart(

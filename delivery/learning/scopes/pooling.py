@@ -5,7 +5,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from delivery.learning.scopes.scope_map import MOST_MEMBERS, Parting, Pool, ScopeMap
+from delivery.learning.scopes.scope_map import MOST_MEMBERS, Pool, ScopeMap
 from delivery.learning.scopes.sightings import ROUNDING, SHORT_RUN, Sighting, end_together
 from delivery.learning.scopes.trials import trial_after
 
@@ -90,10 +90,9 @@ def unpooled(
         return scopes.without_lanes(pool, strangers, now, afresh=held.lane in strangers)
     if (trial := pool.trial_at(now)) and trial.is_called:
         return None  # its witnesses are about to decide
-    refused = {other.lane for other in peers if other.is_refused and end_together(other, held)}
-    odd, other = (held, free) if refused <= {held.lane} else (free, held)
-    scopes = scopes.with_parting(odd.lane, Parting(other.lane, pool.until or now + _TRUSTED_FOR))
     if not (pool.proven or trial) or pool.lanes == both:
         return scopes.without_pool(pool).doubted(now)
     # Some may well share, so only the odd one out leaves.
-    return scopes.without_lanes(pool, [odd.lane], now, afresh=odd is held)
+    refused = {other.lane for other in peers if other.is_refused and end_together(other, held)}
+    is_alone = refused <= {held.lane}
+    return scopes.without_lanes(pool, [held.lane if is_alone else free.lane], now, afresh=is_alone)

@@ -32,13 +32,6 @@ class Trial(Struct, frozen=True):
     is_failing: bool = False  # a witness was served, so the pool ends with the trial
 
 
-class Parting(Struct, frozen=True):
-    """Of two lanes, one was served during the other's wait. No refusals join them for a while."""
-
-    other: int
-    until: float
-
-
 class Pool(Struct, frozen=True):
     """Lanes that share a quota."""
 
@@ -76,7 +69,6 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
     divisions: dict[int, Division] = {}  # by route
     doubts: int = 0  # how often a pool or a join of parts has proved wrong
     doubts_until: float = 0  # refusals alone join nothing before this
-    partings: dict[int, Parting] = {}  # by the lane that left, oldest first
     forgotten_at: float = 0  # an operator has said that earlier sightings no longer hold
     halts: dict[int, float] = {}  # by credential, the end of a wait that covers all its lanes
     # A recent one, since the lanes that share its quota may be served by other processes.
@@ -90,15 +82,6 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
             if pool.is_open and lane not in pool.outsiders:
                 fallback = pool
         return fallback
-
-    def company_of(self, lane: int) -> frozenset[int]:
-        pool = self.pool_of(lane)
-        return pool.lanes | {lane} if pool else frozenset([lane])
-
-    def keeps_apart(self, lanes: Collection[int], now: float) -> bool:
-        """Whether two of them have been seen not to share a quota."""
-        partings = filter(None, map(self.partings.get, lanes))
-        return any(parting.other in lanes and now < parting.until for parting in partings)
 
     def part_of(self, route: int, endpoint: int) -> int:
         division = self.divisions.get(route)
@@ -129,10 +112,6 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
 
     def without_pool(self, pool: Pool) -> "ScopeMap":
         return replace(self, pools=tuple(other for other in self.pools if other.id != pool.id))
-
-    def with_parting(self, lane: int, parting: Parting) -> "ScopeMap":
-        others = [other for other in self.partings.items() if other[0] != lane]
-        return replace(self, partings=dict([*others[1 - MOST_MEMBERS :], (lane, parting)]))
 
     def with_parts(self, shown_by: Sighting, parts: dict[int, int], now: float) -> "ScopeMap":
         """Part 0 starts afresh, and so does the pool: each may hold what another part said."""
