@@ -135,7 +135,8 @@ function window.refused(state, report)
 end
 
 function window.served(state, report, lane)
-  if report.serial == state.usage.test_serial then
+  local ends_long_hold = report.serial == lane.probe_serial and not state.rule.test_lead
+  if report.serial == state.usage.test_serial or ends_long_hold then
     reviews.request(state, { kind = 'passed' }, true)
   end
   send_log.postpone(state.usage.log, report, timing.arrival(lane, report, state.rule.span))
