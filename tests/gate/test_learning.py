@@ -41,6 +41,18 @@ async def test_a_doubtful_window_is_tested_though_the_lane_has_calls(bench):
 
 
 @in_virtual_time
+async def test_a_served_try_ends_the_long_hold_of_a_learned_window(bench):
+    await serve(bench, 41)
+    await bench.exchange(lane(), refused(3600), 8)
+    await until(3602)
+    await serve(bench, 41)
+    await until(now() + 901)
+    assert await bench.exchange(lane(), OK, 9) == 1
+    await until(now() + 1)
+    assert await bench.jobs(lane(), 9)
+
+
+@in_virtual_time
 async def test_what_a_lane_remembers_of_its_traffic_stays_small(bench):
     for _ in range(1500):
         await bench.exchange(lane(), OK, random.choice([1, 8]))

@@ -149,3 +149,10 @@ def test_any_run_of_blocks_gives_a_rule_that_lets_something_through(seed):
         revision = history.block(served, reopened_s, dice.randint(1, 30), dice.choice([None, 1]))
         assert revision.rule is None or 0 < revision.usage.rate < float("inf")
         history.tell(reopened_s, Finding(dice.choice(["passed", "failed"])))
+
+
+def test_a_lane_that_others_leave_nothing_still_tries_once_in_each_wait():
+    history = History()
+    history.block([0, 0.01], 5, wait_s=5)
+    history.block([5.1], 11, wait_s=5)
+    assert history.block([], 27, wait_s=3).rule.low >= 0.99 / 5000
