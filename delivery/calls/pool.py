@@ -57,7 +57,7 @@ async def soonest(gate: Gate, errands: list[Errand], admit: Admit) -> tuple[Erra
     finally:
         for turn in racing:
             if not turn.cancel() and turn.exception() is None:
-                gate.release(turn.result())
+                gate.give_back(turn.result())
     raise min(failures, key=_wait_s)
 
 

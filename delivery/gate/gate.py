@@ -150,6 +150,12 @@ class Gate:
             self._scoping.end(ticket)
             self._nudge_calls(ticket.lane)
 
+    def give_back(self, ticket: Ticket) -> None:
+        """Releases one whose turn had come but which did not leave, so that it spends nothing."""
+        if ticket.stage is Stage.SENT:
+            ticket.stage = Stage.BOOKED
+        self.release(ticket)
+
     async def health(self, lane: Lane) -> Health:
         decision, _ = await self._consult(lane, Ask(0, 0))
         return _health(decision)

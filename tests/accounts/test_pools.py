@@ -3,7 +3,7 @@
 import pytest
 
 from tests.accounts.support import as_account, bearer, put_account, tokens
-from tests.harness import Reply
+from tests.harness import Reply, wait_until
 from tests.jobs.support import QUICK_RETRIES, drained, miscounts, submit_batch
 
 REFUSALS = {
@@ -32,8 +32,11 @@ def test_each_account_takes_what_it_can(relay, upstream):
     route = pool_of(relay, upstream, ["a", "b", "c", "paused"], rate_limits=[limit])
     ids = submit_batch(relay, route, [{}] * 5)
     assert drained(relay, route)["delivered"] == 5
-    statuses = [relay.post(f"/api/v1/relay/{route}").status_code for _ in range(5)]
-    assert (statuses, sorted(tokens(upstream))) == ([200] * 4 + [429], list("aaabbbccc"))
+    # What an account booked for a request that another took comes back a moment later.
+    for _ in range(4):
+        wait_until(lambda: relay.post(f"/api/v1/relay/{route}").status_code == 200)
+    assert relay.post(f"/api/v1/relay/{route}").status_code == 429
+    assert sorted(tokens(upstream)) == list("aaabbbccc")
     served_by = {
         r.header("X-Relay-Job-ID"): t
         for r, t in zip(upstream.requests, tokens(upstream), strict=True)

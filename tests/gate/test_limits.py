@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from delivery.gate import GateShut
 from routes_app.limits import RateLimit
 from tests.gate.bench import in_virtual_time, lane, now, until
 from tests.simulation.virtual_time import clock
@@ -122,3 +123,12 @@ async def test_no_window_holds_more_than_its_limit(bench, seed):
     for limit in limits:
         spans = [later - first for first, later in zip(sent, sent[limit.limit :], strict=False)]
         assert min(spans, default=10) >= limit.window_ms / 1000
+
+
+@in_virtual_time
+async def test_a_call_whose_turn_came_but_which_did_not_leave_spends_nothing(bench):
+    hourly = lane(RateLimit(1, 3_600_000, burst=1))
+    bench.gate.give_back(await bench.call(hourly))
+    await bench.answer([await bench.call(hourly, within_s=1)])
+    with pytest.raises(GateShut):
+        await bench.call(hourly, within_s=1)

@@ -14,7 +14,8 @@ function counters.read(budget, lane, reading)
       local carried = budget.limit - reading.remaining - (reading.serial - last.serial)
       local is_soon = budget.opens_late or reset > JUST_AFTER * budget.span
       local carries = is_soon and carried > LEAST_CARRIED * budget.limit
-      budget.carries_since, budget.given_back = carries and lane.sent or nil, carried / reset
+      budget.carries_since = carries and lane.sent or nil
+      budget.given_back = carried / max(reset, 1)
       budget.opens_late = budget.opens_late or carries and reading.was_refused
     elseif reading.was_refused and reading.serial > (budget.carries_since or huge) then
       budget.carries_since = nil
