@@ -56,21 +56,6 @@ def test_a_quiet_tenant_never_waits_for_others_who_share_a_quota(redis, announce
     assert max(at - r.due_at for at, r in zip(served, quiet, strict=True)) < 0.1
 
 
-@pytest.mark.parametrize(
-    ("terms", "most_refused"),
-    [
-        (Terms(8, 1, jobs=500, latency_s=0.1, tokens=4), 0.13),
-        (Terms(10, 1, jobs=500, latency_s=0.05, tokens=3, shape="bucket"), 0.1),
-    ],
-)
-def test_a_budget_that_one_lanes_burst_could_spend_is_still_found_shared(
-    redis, terms, most_refused
-):
-    outcome = simulate(scopes.scopes(terms)["announced: an organisation"], redis, seed=1)
-    assert outcome.refusals_per_job <= most_refused
-    assert outcome.pace >= 0.9
-
-
 @pytest.mark.parametrize("shape", ["fixed", "clock"])
 def test_tenants_that_start_together_lose_no_window(redis, shape):
     requests = [Request(f"t{n % 3}") for n in range(3 * 150)]

@@ -10,7 +10,7 @@ from delivery.learning.scopes import Counter, Pool, ScopeMap, Sighting, revise
 from delivery.learning.scopes.audits import Audits, Candidate
 from delivery.learning.scopes.probes import Probes
 from delivery.learning.scopes.scope_map import MOST_PARTS, Trial
-from delivery.learning.scopes.sightings import is_surprise, shows_other_spenders
+from delivery.learning.scopes.sightings import shows_other_spenders
 
 ITEMS, EXPORT, RESET = 11, 12, 60_000
 
@@ -181,29 +181,6 @@ def test_witnesses_settle_a_trial(last, proven):
 def test_only_the_odd_one_out_leaves_a_pool_that_was_proven(held, stays):
     sightings = [*(refused(lane, lane) for lane in held), served(3, 20)]
     assert pools(learn(sightings, pooled(1, 2, 3, 4, proven=frozenset([4])))) == [stays]
-
-
-@pytest.mark.parametrize(("between", "expected"), [([], [{1, 2}]), ([served(2, RESET + 5)], [])])
-def test_despite_doubts_a_lane_that_waited_in_vain_is_joined(between, expected):
-    again = [refused(1, RESET + 10, 2 * RESET), refused(2, RESET + 20, 2 * RESET)]
-    sightings = [refused(2, 0), *between, *map(first_since_the_wait, again)]
-    assert pools(learn(sightings, ScopeMap(doubts=1, doubts_until=9 * RESET))) == expected
-
-
-@pytest.mark.parametrize(
-    ("earlier", "company", "limit", "expected"),
-    [
-        ([served(1, 0, 3, limit=8)], 4, 8, True),
-        ([], 4, 8, False),  # its first burst
-        ([served(1, 99, 3, limit=8)], 4, 8, False),  # it had left before that was heard
-        ([served(1, 0, 0, limit=8)], 4, 8, False),  # it went through a hold
-        ([served(1, 0, 3, limit=8)], 1, 8, False),  # it may be another process's probe
-        ([served(1, 0, 1, limit=2)], 4, 2, False),
-    ],
-)
-def test_which_refusals_hint_at_other_spenders(earlier, company, limit, expected):
-    refusal = replace(served(1, 100, 0, limit=limit), is_refused=True, company=company)
-    assert is_surprise(refusal, earlier) == expected
 
 
 def refusals_after(runs, until=RESET):

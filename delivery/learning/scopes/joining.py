@@ -15,7 +15,6 @@ from delivery.learning.scopes.sightings import (
     are_two_counters,
     end_together,
     passed_through,
-    show_one_count,
 )
 from delivery.learning.scopes.trials import tried
 
@@ -78,12 +77,8 @@ def _is_near(other: Counter | None, counter: Counter) -> bool:
     )
 
 
-def _has_two_counters(group: list[Sighting], refusal: Sighting) -> bool:
-    """A refusal that only hints at other spenders is outweighed by a hint against them."""
-    return any(
-        are_two_counters(*pair) or (not refusal.is_foreign and show_one_count(*pair))
-        for pair in combinations(group, 2)
-    )
+def _has_two_counters(group: list[Sighting]) -> bool:
+    return any(are_two_counters(one, other) for one, other in combinations(group, 2))
 
 
 def _refused_together(
@@ -91,7 +86,7 @@ def _refused_together(
 ) -> list[Sighting] | None:
     """Those that met its wait, from the sides that may have been shut together with its own."""
     is_doubted = latest.heard_at < scopes.doubts_until and not latest.is_explained
-    if not latest.may_be_anothers or (is_doubted and not _waited_in_vain(seen, latest)):
+    if is_doubted or not latest.may_be_anothers:
         return None
     met, served = defaultdict(list), defaultdict(list)
     for other in seen:
@@ -102,17 +97,11 @@ def _refused_together(
     group = met.pop(own := scopes.scope_of(latest))
     sides = [side for side in met if _were_shut(group, met[side], served[own] + served[side])]
     successes = [success for side in (*sides, own) for success in served[side]]
-    if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:], latest)):
+    if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:])):
         return None
     group += [other for side in sides for other in met[side]]
     apart = _best_left_apart(scopes, group, successes)
     return None if latest.lane in apart else [s for s in group if s.lane not in apart]
-
-
-def _waited_in_vain(seen: Sequence[Sighting], refusal: Sighting) -> bool:
-    """Whether its lane sat out a wait and has not been served since, so others spent its quota."""
-    own = [other for other in seen if other.lane == refusal.lane and other is not refusal]
-    return bool(own) and refusal.follows_rest and own[-1].is_refused
 
 
 def _best_left_apart(

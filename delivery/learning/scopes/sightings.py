@@ -8,7 +8,6 @@ from msgspec import Struct
 LOW_SHARE, LOW_COUNT = 0.15, 20
 ROUNDING = 1000  # waits and resets are mostly given in whole seconds
 SHORT_RUN = 4  # so few successes may be what others left over
-_TINY = 2  # an audit would use up a tenant's own quota of so few, and seem to prove it shared
 _ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
 _SAME_BLOCK = 1000  # of refusals that name no wait
 
@@ -54,7 +53,6 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     follows_rest: bool = False  # it is the first since that pause
     is_one_off: bool = False  # its lane has had no other request, as where tokens are never reused
     is_foreign: bool = False  # its counter has fallen by more than those requests
-    is_surprise: bool = False  # it was refused, though the lane's own readings had left room
 
     @property
     def member(self) -> tuple[int, int]:
@@ -80,7 +78,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     def may_be_anothers(self) -> bool:
         """Whether it is a refusal that other lanes may have caused, and that a trial could test."""
         names_a_wait = self.is_refused and self.open_by > 0
-        return names_a_wait and (self.is_foreign or self.is_surprise or not self.is_explained)
+        return names_a_wait and (self.is_foreign or not self.is_explained)
 
 
 def shows_other_spenders(latest: Sighting, earlier: Iterable[Sighting]) -> bool:
@@ -103,17 +101,6 @@ def shows_other_spenders(latest: Sighting, earlier: Iterable[Sighting]) -> bool:
         ):
             return True  # it has hardly sent since an earlier window
     return False
-
-
-def is_surprise(latest: Sighting, earlier: Iterable[Sighting]) -> bool:
-    """A lane that keeps to its readings is refused only if others spend the budget too.
-
-    That is no proof, but a small budget may give none: a few requests in flight could explain it.
-    """
-    known = [other for other in earlier if other.heard_at < latest.sent_at]
-    may_be_a_probe = latest.company == 1 or not known or latest.sent_at < known[-1].open_by
-    can_be_audited = latest.counter is not None and latest.counter.limit > _TINY
-    return latest.is_explained and can_be_audited and not may_be_a_probe
 
 
 def passed_through(hold: Sighting, later: Sighting) -> bool:
@@ -151,14 +138,6 @@ def are_two_counters(one: Sighting, other: Sighting) -> bool:
     same_count = one.counter.remaining == other.counter.remaining and not one.counter.refill
     is_unreset = max(one.heard_at, other.heard_at) < one.counter.resets_from
     return (same_count and is_unreset) or has_more_left(one, other) or has_more_left(other, one)
-
-
-def show_one_count(one: Sighting, other: Sighting) -> bool:
-    """Whether two lanes were left the same at one moment, which one window would seldom do."""
-    ours, theirs = one.counter, other.counter
-    if not (ours and theirs) or ours.refill or one.lane == other.lane:
-        return False
-    return ours.remaining == theirs.remaining > 0 and abs(one.sent_at - other.sent_at) < _ON_ITS_WAY
 
 
 def end_together(one: Sighting, other: Sighting) -> bool:
