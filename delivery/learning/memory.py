@@ -32,8 +32,8 @@ class KnownLockout(Struct, omit_defaults=True):
     too_short: float = 0
     is_shown: bool = False  # a span shorter than the lockout has been served
     has_recurred: bool = False  # a test has been refused just as the first burst was
-    was_lengthened: bool = False  # that span may have passed by luck, but not the next as well
     is_due: bool = False  # that has just happened, so the next block is no news
+    was_lengthened: bool = False  # one span may have been served by luck, but not two
 
 
 class Memory(Struct, omit_defaults=True):

@@ -4,7 +4,7 @@ import math
 
 from delivery.learning import tuning
 from delivery.learning.curve import clamp
-from delivery.learning.memory import Evidence, KnownBucket, Memory, Pacing
+from delivery.learning.memory import Evidence, KnownBucket, Pacing
 from delivery.learning.misfit import slowest_likely
 from delivery.learning.rate_fit import RateFit
 from delivery.learning.terms import Block, Case, RateRule, Usage
@@ -18,7 +18,7 @@ def adopt(fit: RateFit, evidence: Evidence) -> Pacing:
     if memory.window:
         memory.window.trust = 0
     low = max(low, slowest_likely(evidence.blocks), _shown_by_waits(block), _regained(evidence))
-    low = max(tuning.SAFETY * max(low, _one_a_wait(memory)), tuning.SLOWEST)
+    low = max(tuning.SAFETY * max(low, _one_a_wait(evidence)), tuning.SLOWEST)
     doubt = clamp(high / low - 1, tuning.LEAST_DOUBT, 1)
     borne_out_by = min(
         sum(stretch.count for stretch in fit.agreeing),
@@ -56,10 +56,10 @@ def _shown_by_waits(block: Block) -> float:
     return (block.overshoot - 1) / (grown + tuning.SECOND) if grown >= tuning.GROWN_WAIT else 0
 
 
-def _one_a_wait(memory: Memory) -> float:
+def _one_a_wait(evidence: Evidence) -> float:
     """Nothing served since the last wait shows that others took the quota, not that it is small."""
-    waits = [block.wait or math.inf for block in (memory.first, *memory.blocks)]
-    return 1 / max(waits) if memory.blocks[0].served < 1 else 0
+    waits = [block.wait or math.inf for block in (evidence.memory.first, *evidence.blocks)]
+    return 1 / max(waits) if evidence.latest.served < 1 else 0
 
 
 def _regained(evidence: Evidence) -> float:
