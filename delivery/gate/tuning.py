@@ -130,5 +130,6 @@ class Tenth:
 class Windows:
     LEFT_FOR_OTHERS = 0.02
     LEAST_SHARE = 0.25  # of what is left of a shared budget, that may be in flight
+    FIRST_SHARE = 1 / 8  # for a new lane: others that started with it are still speeding up
     SHARED_FOR = 5  # windows
     SOON = 150  # our own count is worth this much more waiting, since it needs no probe

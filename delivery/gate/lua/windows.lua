@@ -32,7 +32,8 @@ local function watch_for_others(budget, lane, reading, load)
   local used, from = budget.limit - reading.remaining, reading.sent_at - reach(budget, lane)
   local ours = send_log.spent_since(budget.log, from)
   local is_more_than_ours = from > remembered_from(budget, lane) and used > ours
-  budget.our_share = clamp((ours - load.flying) / max(used, 1), LEAST_SHARE, 1)
+  local share = clamp((ours - load.flying) / max(used, 1), LEAST_SHARE, 1)
+  budget.our_share = lane.sent < budget.limit and not lane.retold_at and FIRST_SHARE or share
   if since(lane.retold_at) < budget.span then -- our own requests, from before they were pooled
     budget.shared_until = is_more_than_ours and budget.reset_at or budget.shared_until
   elseif is_more_than_ours or is_refused_again(budget, reading) then
