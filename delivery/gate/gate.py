@@ -162,9 +162,9 @@ class Gate:
 
     async def _grant_in_turn(self, lane: Lane, ask: Ask) -> Grant:
         chain = self._scoping.chain(lane)
-        if not (chain and chain.shared):
+        if not (chain and chain.shared and chain.pool):
             return await self._grant(lane, ask, None)
-        if chain.pool and (trial := chain.pool.trial) and trial.witness == lane.id:
+        if (trial := chain.pool.trial) and trial.witness == lane.id:
             decision, _ = await self._consult(lane, Ask(0, 0))  # for the time, and the newest map
             if not trial.is_called and decision.now_ms < trial.ends:
                 wait_ms = max(trial.begins - decision.now_ms, PROBE_POLL_MS)
@@ -174,6 +174,11 @@ class Gate:
         turns = self._link.host(lane).turns(chain.shared.id)
         if wait_s := turns.yields_for_s(lane.id, self._link.now()):
             return Grant([], wait_s, "other lanes' turns", _UNASKED)
+        ask.has_more |= (
+            turns.has_line
+        )  # the quota's backlog is not ending, though this lane's may be
+        if 0 < chain.pool.turn < ask.count:
+            ask = replace(ask, count=chain.pool.turn, has_more=True)
         return await self._grant(lane, ask, turns)
 
     async def _grant(self, lane: Lane, ask: Ask, turns: Turns | None) -> Grant:
@@ -181,9 +186,9 @@ class Gate:
         offer = decision.offer
         wait_s = offer.ask_again and offer.ask_again / 1000
         if turns and tickets:
-            turns.served(lane.id, self._link.now())
+            turns.served(lane.id)
         if turns and wait_s and offer.held_by == len(ask.chain):
-            wait_s = turns.line_up(min(wait_s, POOL_RECHECK_S), self._link.now())
+            wait_s = turns.line_up(lane.id, min(wait_s, POOL_RECHECK_S), self._link.now())
         grant = Grant(tickets, wait_s, offer.reason, _health(decision), is_probe=offer.is_probe)
         if offer.cause:
             if probe := self._scoping.take_probe(lane, decision, ask.count):

@@ -16,7 +16,7 @@ from delivery.learning.scopes import Counter, ScopeMap, Sighting, revise
 from delivery.learning.scopes.audits import Audits
 from delivery.learning.scopes.joining import joined
 from delivery.learning.scopes.probes import Probes
-from delivery.learning.scopes.sightings import ROUNDING, shows_other_spenders
+from delivery.learning.scopes.sightings import ROUNDING, shows_other_spenders, was_crowded_out
 
 MOST_SIGHTINGS = 128
 _MOST_LINES, _MOST_READERS = 64, 1024
@@ -109,6 +109,7 @@ class Host:
     ) -> None:
         first, last = self._readings.pop(reader, (sighting, sighting))
         sighting.is_foreign = shows_other_spenders(sighting, (first, last))
+        sighting.is_foreign |= was_crowded_out(sighting, self.seen)
         is_same_window = first.counter and first.counter.is_like(counter)
         self._readings[reader] = first if is_same_window else sighting, sighting
         if len(self._readings) > _MOST_READERS:

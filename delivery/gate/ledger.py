@@ -79,6 +79,7 @@ class Ledger:
         "entries",
         "flying",
         "in_transit",
+        "issued",
         "jobs",
         "lane",
         "overdue",
@@ -92,6 +93,7 @@ class Ledger:
         self.calls = 0  # tickets that have not ended
         self.jobs = 0
         self.flying = 0  # those of them with no verdict yet
+        self.issued = 0  # the serial of the latest
         self.entries: list[Entry] = []
         self.in_transit: list[Entry] = []
         self.overdue: Entry | None = None  # the longest hold that Redis has missed
@@ -163,6 +165,7 @@ class Ledger:
             for place, delay in enumerate(offer.delays or [0.0] * offer.count, 1)
         ]
         self.hold(len(tickets), ask.for_calls)
+        self.issued = mark.serial + len(tickets)
         return tickets
 
     def hold(self, count: int, for_calls: bool) -> None:

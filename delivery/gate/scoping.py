@@ -131,8 +131,8 @@ class Scoping:
             host = self._link.host(lane)
             sighting = None if probe and probe.is_alone else self._see(host, entry)
             if probe and not probe.ration:
-                is_refused, now_ms = entry.outcome != "served", ticket.gate_ms(entry.heard_at)
-                host.change(host.audits.heard(host.scopes, lane.id, is_refused, now_ms))
+                reply = sighting or sighting_of(entry, ticket, self._link.ledger(lane), "")
+                host.change(host.audits.heard(host.scopes, reply))
                 if probe.is_alone:  # what a pool left over says nothing of the lane's own limit
                     entry = chains.echo(entry, ticket)
         if verdict.is_global and lane.credential and entry.wait_s and ticket.serial:
@@ -183,8 +183,8 @@ class Scoping:
             return None
         pool = before.pool_of(lane.id)
         own = next((held for held in ticket.links if not held.lane.rate_limits), ticket)
-        in_flight = self._link.ledger(lane, can_wait=True).flying
-        sighting = sighting_of(entry, own, in_flight, pool.counter if pool else "")
+        ledger = self._link.ledger(lane, can_wait=True)
+        sighting = sighting_of(entry, own, ledger, pool.counter if pool else "")
         host.see(sighting, own.lane.id, probe.cause if probe else None)
         if sighting.is_refused and host.scopes.pool_of(lane.id):
             host.newcomers.make_way(entry.heard_at)

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from delivery.gate.ledger import Decision, Entry
+from delivery.gate.ledger import Decision, Entry, Ledger
 from delivery.gate.quotas import DAY_MS
 from delivery.gate.terms import Ticket
 from delivery.learning.scopes import Counter, Sighting
@@ -16,17 +16,18 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Sighting).decode
 
 
-def sighting_of(entry: Entry, own: Ticket, in_flight: int, prefers: str) -> Sighting:
+def sighting_of(entry: Entry, own: Ticket, ledger: Ledger, prefers: str) -> Sighting:
     """`own` is the ticket of the link that learns for the lane. `prefers` names a budget."""
     ticket, lane = entry.ticket, entry.ticket.lane
     sent_at, heard_at = ticket.booked_ms + ticket.late_ms, ticket.gate_ms(entry.heard_at)
     sighting = Sighting(lane.route_id, lane.id, lane.endpoint, sent_at, heard_at)
     sighting.is_refused = entry.outcome != "served"
     sighting.sent, sighting.serial = ticket.serial, own.serial
+    sighting.issued = ledger.issued
     sighting.is_one_off = ticket.serial == 1 and not ticket.has_backlog
-    sighting.company = max(own.crowd, in_flight, ticket.batch)
+    sighting.company = max(own.crowd, ledger.flying, ticket.batch)
     sighting.run = max(ticket.serial - ticket.rested_after - sighting.company, 0)
-    sighting.follows_rest = ticket.serial == ticket.rested_after + 1
+    sighting.rested_after = ticket.rested_after
     if counted := [budget for budget in entry.budgets if _is_counter(budget)]:
         budget = min(counted, key=lambda b: (b.remaining != 0, b.name != prefers, b.remaining))
         counter = sighting.counter = _counter(budget, sent_at, heard_at)

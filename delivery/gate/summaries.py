@@ -6,14 +6,15 @@ from delivery.learning.scopes import ScopeMap
 
 def learned_about(lane: Lane, scopes: ScopeMap) -> list[str]:
     sentences = []
-    if pool := scopes.pool_of(lane.id):
+    if (pool := scopes.pool_of(lane.id)) and (pool.is_open or len(pool.lanes) > 1):
         who = (
             "All credentials on this host share"
             if pool.is_open
             else f"These {len(pool.lanes)} lanes on this host share"
         )
-        if pool.is_open and pool.outsiders:
-            who = f"All lanes on this host but {len(pool.outsiders)} share"
+        others = pool.outsiders.union(*(other.lanes for other in scopes.pools if other is not pool))
+        if pool.is_open and others:
+            who = f"All lanes on this host but {len(others)} share"
         how = (
             f"their replies count down the same budget, '{pool.counter}'"
             if pool.counter

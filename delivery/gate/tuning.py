@@ -4,6 +4,7 @@ from delivery.learning.tuning import MINUTE, SECOND, SLICE, SUMMARISE_AT
 
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+_SHORT_WINDOW = 2 * SECOND  # whole seconds say little of when such a window ends
 
 
 class Admission:
@@ -55,6 +56,7 @@ class Budgets:
 
 
 class Counters:
+    SHORT_WINDOW = _SHORT_WINDOW
     LEAST_CARRIED = 1 / 3  # of the limit; of two windows running, one carries at least half
     JUST_AFTER = 0.8  # of the window is left; any later, another client may have spent it
     LEAST_IDLE = 500  # a sliding log's reset also jumps, but in the midst of a burst
@@ -73,6 +75,8 @@ class Journal:
 
 
 class Learned:
+    SHORT_WINDOW = _SHORT_WINDOW
+    LONGEST_REFILL = 250  # before a test, in case such a window is really a bucket
     TEST_SLACK = 100  # how late a window's test may go
     CLOCK_MARGIN = 30  # the upstream's clock may be this far behind Redis's
 
@@ -131,5 +135,6 @@ class Windows:
     LEFT_FOR_OTHERS = 0.02
     LEAST_SHARE = 0.25  # of what is left of a shared budget, that may be in flight
     FIRST_SHARE = 1 / 8  # for a new lane: others that started with it are still speeding up
+    ONE_BACK = 1.2  # a sliding counter has given one back after this many of its mean intervals
     SHARED_FOR = 5  # windows
     SOON = 150  # our own count is worth this much more waiting, since it needs no probe

@@ -26,6 +26,8 @@ def suspected(pacing: Pacing, evidence: Evidence) -> Pacing:
     lasts = first.wait or (first.open_by - first.first_refused) // SECOND * SECOND
     if not isinstance(rule, WindowRule) or lasts < tuning.LOCKOUT_ALIKE * rule.span:
         return pacing
+    if lasts <= SECOND:  # any wait may be rounded up to that
+        return pacing
     lockout = evidence.memory.lockout = KnownLockout(lasts, rule.limit, rule.span)
     is_round = rule.limit % tuning.ROUND_LIMIT == 0 and (lasts in _USUAL_SPANS or not first.wait)
     span = _next_span(lockout) if is_round else None

@@ -17,8 +17,7 @@ def adopt(fit: RateFit, evidence: Evidence) -> Pacing:
     memory.bucket = KnownBucket([(fit.depth, 0)], fit.rate) if is_sure else fit.bucket
     if memory.window:
         memory.window.trust = 0
-    low = max(low, slowest_likely(evidence.blocks), _shown_by_waits(block), _regained(evidence))
-    low = max(tuning.SAFETY * max(low, _one_a_wait(evidence)), tuning.SLOWEST)
+    low = max(tuning.SAFETY * max(low, _slowest_possible(evidence)), tuning.SLOWEST)
     doubt = clamp(high / low - 1, tuning.LEAST_DOUBT, 1)
     borne_out_by = min(
         sum(stretch.count for stretch in fit.agreeing),
@@ -50,6 +49,16 @@ def search(rate: float, case: Case) -> Pacing:
     return rule, Usage(rate, case.now + 1 / rate)
 
 
+def _slowest_possible(evidence: Evidence) -> float:
+    """With another client about, any rate may fit. The blocks themselves set a floor."""
+    return max(
+        slowest_likely(evidence.blocks),
+        _shown_by_waits(evidence.latest),
+        _one_a_wait(evidence),
+        _regained(evidence),
+    )
+
+
 def _shown_by_waits(block: Block) -> float:
     """Where refusals are counted too, each of a burst is told to wait for one more to come back."""
     grown = (block.wait or 0) - (block.first_wait or math.inf)
@@ -57,9 +66,10 @@ def _shown_by_waits(block: Block) -> float:
 
 
 def _one_a_wait(evidence: Evidence) -> float:
-    """Nothing served since the last wait shows that others took the quota, not that it is small."""
+    """A burst is told to wait for a whole token. A paced request may have just missed one."""
     waits = [block.wait or math.inf for block in (evidence.memory.first, *evidence.blocks)]
-    return 1 / max(waits) if evidence.latest.served < 1 else 0
+    was_paced = evidence.case.rule and evidence.latest.served >= 1
+    return 0 if was_paced else 1 / max(waits)
 
 
 def _regained(evidence: Evidence) -> float:

@@ -19,7 +19,7 @@ async def test_what_is_in_flight_counts_against_the_budget(bench):
 
 @in_virtual_time
 async def test_others_who_spend_a_budget_are_left_room_for_what_they_have_in_flight(bench):
-    await bench.exchange(lane(), announcing(limit=100, remaining=20, reset_s=30))
+    await bench.exchange(lane(), announcing(limit=100, remaining=42, reset_s=30))
     assert len(await bench.drain(lane(), 1)) == 5
 
 

@@ -1,6 +1,7 @@
 """Lanes and endpoints that do and don't share a quota, through the real gate in virtual time."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -56,6 +57,42 @@ def test_a_quiet_tenant_never_waits_for_others_who_share_a_quota(redis, announce
     assert max(at - r.due_at for at, r in zip(served, quiet, strict=True)) < 0.1
 
 
+@pytest.mark.parametrize("shape", ["fixed", "bucket"])
+def test_backlogs_get_like_shares_of_one_quota(redis, shape):
+    terms = Terms(40, 5, jobs=480, tokens=4, shape=shape)
+    outcome = simulate(scopes.scopes(terms)["announced: an organisation"], redis, seed=1)
+    shares = Counter(request.token for _, request in outcome.served[40:240])
+    assert min(shares[f"t{n}"] for n in range(4)) >= 40
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        Terms(8, 1, jobs=500, latency_s=0.1, tokens=4),
+        Terms(10, 1, jobs=500, latency_s=0.05, tokens=3, shape="bucket"),
+        Terms(6, 3, jobs=400, tokens=4),
+    ],
+)
+def test_a_budget_that_one_lanes_burst_could_spend_is_still_found_shared(redis, terms):
+    outcome = simulate(scopes.scopes(terms)["announced: an organisation"], redis, seed=1)
+    assert outcome.refusals_per_job <= 0.1
+    assert outcome.pace >= 0.9
+
+
+def test_routes_that_start_one_after_another_do_not_overrun_their_budget(redis):
+    scenario = scopes.scopes(Terms(jobs=420, latency_s=0.06))["announced: four routes"]
+    for request in scenario.requests:
+        request.due_at = 0.03 * request.route
+    assert simulate(scenario, redis, seed=3).refusals <= 8
+
+
+def test_two_organisations_that_start_together_come_to_have_a_quota_each(redis):
+    scenario = scopes.scopes(Terms(jobs=1620, tokens=8))["announced: two organisations"]
+    outcome = simulate(scenario, redis, seed=1)
+    assert outcome.refusals_per_job <= 0.03
+    assert outcome.pace >= 0.88
+
+
 @pytest.mark.parametrize("shape", ["fixed", "clock"])
 def test_tenants_that_start_together_lose_no_window(redis, shape):
     requests = [Request(f"t{n % 3}") for n in range(3 * 150)]
@@ -97,7 +134,7 @@ def test_a_scope_is_learned_where_waits_last_a_second(redis, terms, name):
     assert outcome.pace >= 0.6
 
 
-@pytest.mark.parametrize("seed", [3001, 3003, 5002])
+@pytest.mark.parametrize("seed", [3001, 3003, 5002, 7004, 7010])
 def test_a_tenant_that_starts_with_an_organisation_is_soon_set_free(redis, seed):
     scenario = tenants.draw(seed)["Retry-After: a backlog that starts with an organisation"]
     assert tenants.delay_of_the_worst_off(scenario, redis, seed) < 1

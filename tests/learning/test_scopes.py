@@ -10,7 +10,7 @@ from delivery.learning.scopes import Counter, Pool, ScopeMap, Sighting, revise
 from delivery.learning.scopes.audits import Audits, Candidate
 from delivery.learning.scopes.probes import Probes
 from delivery.learning.scopes.scope_map import MOST_PARTS, Trial
-from delivery.learning.scopes.sightings import shows_other_spenders
+from delivery.learning.scopes.sightings import shows_other_spenders, was_crowded_out
 
 ITEMS, EXPORT, RESET = 11, 12, 60_000
 
@@ -85,8 +85,8 @@ def test_which_lanes_are_pooled(sightings, expected):
         ("p", [served(1, 0, 50), served(2, 2, 55)], [{1, 2, 3, 4}]),  # overtaken on the way
         ("p", [served(1, 0, 0), served(2, RESET + 9, 99, reset=2 * RESET)], [{1, 2, 3, 4}]),
         ("p", [served(1, 0, 5, refill=0.1), served(2, 100, 14, refill=0.1)], [{1, 2, 3, 4}]),
-        ("p", [served(1, 0, 5, refill=0.1), served(2, 100, 60, refill=0.1)], [{1, 3, 4}]),
-        ("p", [served(1, 0, 50), served(2, 10, 80)], [{1, 3, 4}]),
+        ("p", [served(1, 0, 5, refill=0.1), served(2, 100, 60, refill=0.1)], [{1, 3, 4}, {2}]),
+        ("p", [served(1, 0, 50), served(2, 10, 80)], [{1, 3, 4}, {2}]),
         ("p", [served(1, 0, 50), served(2, 10, 0, limit=10)], [{1, 3, 4}]),
         ("p", [served(1, 0, 50), served(2, 10, 0, reset=9 * RESET)], [{1, 3, 4}]),
         ("", [refused(1, 0), served(2, 10)], []),
@@ -156,7 +156,7 @@ def test_brief_waits_make_a_rule_only_of_tokens_that_are_used_once(wait, is_one_
 
 
 def first_since_the_wait(sighting):
-    return replace(sighting, serial=1, sent=50, follows_rest=True)
+    return replace(sighting, serial=1, sent=50, issued=50, rested_after=49)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def first_since_the_wait(sighting):
         ([first_since_the_wait(refused(2, RESET + 300, 2 * RESET))], [{2}]),
         ([served(2, RESET + 300)], []),
         # It joined a moment ago, and its own wait may still run.
-        ([replace(refused(2, RESET + 300, 2 * RESET), serial=1, sent=50)], [set()]),
+        ([replace(refused(2, RESET + 300, 2 * RESET), serial=1, sent=50, issued=50)], [set()]),
         # The first witness may be of another organisation, or have had a bucket's one token.
         ([served(2, RESET + 300), first_since_the_wait(refused(3, RESET + 350, 2 * RESET))], [{3}]),
         ([served(2, RESET + 300), refused(3, RESET + 350, 2 * RESET)], []),
@@ -181,6 +181,67 @@ def test_witnesses_settle_a_trial(last, proven):
 def test_only_the_odd_one_out_leaves_a_pool_that_was_proven(held, stays):
     sightings = [*(refused(lane, lane) for lane in held), served(3, 20)]
     assert pools(learn(sightings, pooled(1, 2, 3, 4, proven=frozenset([4])))) == [stays]
+
+
+def burst_since_the_wait(size, refusals):
+    """The last so many of lane 2's first burst after the wait."""
+    first = first_since_the_wait(refused(2, RESET + 300, 2 * RESET))
+    places = range(size - refusals, size)
+    return [
+        replace(first, serial=1 + n, sent=50 + n, issued=49 + size, company=size) for n in places
+    ]
+
+
+@pytest.mark.parametrize(("refusals", "proven"), [(4, {2}), (3, set())])
+def test_a_burst_settles_a_trial_only_if_all_of_it_is_refused(refusals, proven):
+    founding = [refused(1, 0), refused(2, 10), refused(3, 20)]
+    assert learn(founding + burst_since_the_wait(4, refusals)).pools[0].proven == proven
+
+
+@pytest.mark.parametrize(("between", "expected"), [([], [{1, 2}]), ([served(2, RESET + 5)], [])])
+def test_despite_doubts_a_lane_that_waited_in_vain_is_joined(between, expected):
+    again = [refused(1, RESET + 10, 2 * RESET), refused(2, RESET + 20, 2 * RESET)]
+    sightings = [refused(2, 0), *between, *map(first_since_the_wait, again)]
+    assert pools(learn(sightings, ScopeMap(doubts=1, doubts_until=9 * RESET))) == expected
+
+
+@pytest.mark.parametrize(
+    ("before", "refusals", "expected"),
+    [(0, 2, False), (0, 3, True), (50, 5, False), (50, 6, True)],
+)
+def test_a_burst_of_eight_shows_other_spenders_by_how_much_of_it_is_refused(
+    before, refusals, expected
+):
+    earlier = replace(served(1, -9000, 0, limit=6, reset=-5000), issued=before)
+    refusal = replace(served(1, 0, 0, limit=6), is_refused=True, company=8, issued=before + 8)
+    assert was_crowded_out(refusal, [earlier] + [refusal] * (refusals - 1)) == expected
+
+
+def two_organisations(levels):
+    """Each lane's level, at which other lanes have spent most of its budget."""
+    return [served(lane, 10 * n, left) for n, (lane, left) in enumerate(levels)]
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        ([(1, 40), (3, 39), (2, 70)], [{1, 3, 4}, {2}]),
+        ([(1, 40), (3, 39), (2, 70), (1, 38), (4, 69)], [{1, 3}, {2, 4}]),
+        ([(1, 40), (2, 40)], [{1, 3, 4}, {2}]),
+        # An upstream that leaves one lane the same twice counts too loosely to tell.
+        ([(1, 40), (1, 40), (2, 40)], [{1, 2, 3, 4}]),
+        # A third organisation.
+        ([(1, 20), (3, 19), (2, 50), (4, 80)], [{2}, {1, 3}, {4}]),
+    ],
+)
+def test_a_pool_of_several_organisations_is_sorted(levels, expected):
+    assert pools(learn(two_organisations(levels), pooled(1, 2, 3, 4, counter="p"))) == expected
+
+
+@pytest.mark.parametrize(("apart_until", "count"), [(RESET, 2), (0, 1)])
+def test_sorted_pools_are_not_joined_by_counting_down_together(apart_until, count):
+    rivals = (Pool(id, frozenset([id, id + 2]), "p", apart_until=apart_until) for id in (1, 2))
+    assert len(learn(countdown([1, 2, 3, 4] * 3), ScopeMap(tuple(rivals))).pools) == count
 
 
 def refusals_after(runs, until=RESET):
@@ -283,6 +344,10 @@ def test_which_lanes_are_audited(fields, seen, candidate, is_audited):
     assert (Audits().due(pool, seen, candidate, 0) == 0) == is_audited
 
 
+def reply(lane, is_refused, at):
+    return first_since_the_wait(Sighting(1, lane, 0, at, at, is_refused))
+
+
 def audit(audits, scopes, candidate, now):
     """Whether one is sent."""
     if is_wanted := audits.due(scopes.pools[0], [], candidate, now) == now:
@@ -301,11 +366,11 @@ def audit(audits, scopes, candidate, now):
 )
 def test_an_audit_ends_in_a_verdict(refusals, belongs):
     audits, candidate, now = Audits(), Candidate(3, 9, True, 5000), 0
-    scopes = pooled(1, 2, 3, suspects=frozenset([3]))
+    scopes = pooled(1, 2, 3, counter="p", suspects=frozenset([3]))
     for is_refused in refusals:
         assert audit(audits, scopes, candidate, now)
         assert not audit(audits, scopes, candidate, now)
-        scopes = audits.heard(scopes, 3, is_refused, now)
+        scopes = audits.heard(scopes, reply(3, is_refused, now))
         if is_refused:
             assert not audit(audits, scopes, candidate, now + 4999)
             now += 5000
@@ -313,12 +378,29 @@ def test_an_audit_ends_in_a_verdict(refusals, belongs):
     assert (3 in scopes.pools[0].proven) == belongs
 
 
+def test_a_suspect_with_no_readings_is_audited_under_an_even_pace_and_twice():
+    audits, candidate = Audits(), Candidate(3, 9, True, 50)
+    scopes = pooled(1, 2, 3, suspects=frozenset([3]))
+    for now, is_sent, proven in (0, True, set()), (7000, False, set()), (8000, True, {3}):
+        assert audit(audits, scopes, candidate, now) == is_sent
+        scopes = audits.heard(scopes, reply(3, True, now)) if is_sent else scopes
+        assert scopes.pools[0].proven == proven
+
+
+@pytest.mark.parametrize(
+    "fields", [{"rested_after": 40}, {"counter": Counter("p", 3, 0, 0, 1000), "run": 3}]
+)
+def test_a_refusal_that_its_own_lane_may_have_caused_proves_nothing(fields):
+    scopes = pooled(1, 2, 3, counter="p", suspects=frozenset([3]))
+    assert not Audits().heard(scopes, replace(reply(3, True, 0), **fields)).pools[0].proven
+
+
 def test_a_member_in_good_standing_must_pass_in_two_holds():
     audits, scopes, candidate = Audits(), pooled(1, 2, 3), Candidate(3, 9, True, 5000)
     for now, members in (0, {1, 2, 3}), (5000, {1, 2}):
         for _ in range(4):
             assert audit(audits, scopes, candidate, now)
-            scopes = audits.heard(scopes, 3, False, now)
+            scopes = audits.heard(scopes, reply(3, False, now))
         assert pools(scopes) == [members]
 
 
@@ -333,7 +415,7 @@ def test_audits_cost_one_refusal_in_two_hundred_and_one_in_each_wait():
     for lane in range(10, 2010):
         audits.earn()
         if audit(audits, scopes, Candidate(lane, 9, False, 5000), 0):
-            scopes, refusals = audits.heard(scopes, lane, True, 0), refusals + 1
+            scopes, refusals = audits.heard(scopes, reply(lane, True, 0)), refusals + 1
     assert 10 <= refusals <= 14
     assert audit(audits, scopes, Candidate(9, 9, False, 5000), 5000)
 

@@ -48,6 +48,7 @@ def companies(terms, dice):
             ),
             "a backlog beside an organisation": (organisation + late(backlog("t")), by_letter),
             "a backlog that starts with an organisation": (organisation + backlog("t"), by_letter),
+            "three that start with an organisation": (organisation + backlog("tuv"), by_letter),
         }
         for name, (requests, quota) in cases.items():
             found[f"{told}: {name}"] = Scoped(requests, [quota], terms.latency_s)

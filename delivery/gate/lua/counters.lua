@@ -23,7 +23,7 @@ function counters.read(budget, lane, reading)
   end
   if budget.carries_since then
     -- A short window's reset is too coarse to give the refill. An even pace is then safe enough.
-    local may_be_even = budget.span <= 2 * SECOND and (reading.remaining or 0) >= 1
+    local may_be_even = budget.span <= SHORT_WINDOW and (reading.remaining or 0) >= 1
     reading.refill = max(budget.given_back or 0, may_be_even and budget.limit / budget.span or 0)
     buckets.read(budget, lane, reading)
     budget.cushion = CUSHION

@@ -134,7 +134,7 @@ function windows.restrict(plan, budget, reason)
   if not budget.level then
     return restrict_by_policy(plan, budget, kept, reason)
   elseif budget.opens_late and budget.level <= kept + for_others and now >= budget.earliest then
-    local one_is_back = budget.reset_at + 1.2 * budget.span / budget.limit -- see counters.lua
+    local one_is_back = budget.reset_at + ONE_BACK * budget.span / budget.limit -- see counters.lua
     return plan:probe(one_is_back, reason)
   end
   local own_room, opens_at = own_count(budget, plan.lane, kept, plan.load.flying)

@@ -19,6 +19,7 @@ _LEAST_WAIT = 250  # nearer its end, the quota may have opened already
 _EARNED, _MOST_CREDIT = 0.005, 3.0  # refusals: for each success, and saved up
 _PASSES = 4  # fewer may fit into what the pool's pace leaves unused
 _BACKLOG = 16  # a lane with so many jobs pays for its own refusal
+_REFILLS_IN = 8000  # a suspect may have emptied a slow bucket of its own, so it is audited twice
 _UNANSWERED_FOR, _NEXT_IN = 1000, 50
 
 
@@ -34,6 +35,7 @@ class Candidate(NamedTuple):
 class _Progress(NamedTuple):
     passes: int = 0
     goes_on_at: float = 0  # a refusal after a pass may only mean that its own quota is small
+    was_refused: bool = False  # after a rest
 
 
 class Audits:
@@ -49,7 +51,9 @@ class Audits:
 
     def due(self, pool: Pool, seen: Iterable[Sighting], candidate: Candidate, now: float) -> float:
         """When one of the lane's requests is to go through the pool's hold, if ever."""
-        if candidate.wait < _LEAST_WAIT or not self._is_wanted(pool, seen, candidate, now):
+        # An even pace leaves no long wait, and a suspect would be held to it for good.
+        is_in_time = candidate.wait >= _LEAST_WAIT or _is_unshown(pool, candidate.lane)
+        if not (is_in_time and self._is_wanted(pool, seen, candidate, now)):
             return math.inf
         return now + _NEXT_IN if now < self._out_until else now
 
@@ -62,7 +66,7 @@ class Audits:
         if lane in self._begun:
             return now >= self._begun[lane].goes_on_at
         if candidate.went_last or (
-            lane in pool.lanes and candidate.refused_at < pool.unsettled_until
+            _is_trusted(pool, lane) and candidate.refused_at < pool.unsettled_until
         ):
             return False
         price = _price(pool, seen, candidate)
@@ -77,25 +81,38 @@ class Audits:
         """A probe has been served, and may have filled a quota of the lane's own."""
         self._keep(lane, self._begun.get(lane, _Progress(1)))
 
-    def heard(self, scopes: ScopeMap, lane: int, is_refused: bool, now: float) -> ScopeMap:
+    def heard(self, scopes: ScopeMap, reply: Sighting) -> ScopeMap:
+        lane, is_refused, now = reply.lane, reply.is_refused, reply.heard_at
         self._credit, self._out_until = max(self._credit - is_refused, 0), 0
         before = self._begun.pop(lane, _Progress())
         passes = before.passes + (not is_refused)
         if not (pool := scopes.pool_of(lane)):
             return scopes
-        if is_refused and (before.goes_on_at or not passes):  # it had rested
+        had_rested = before.goes_on_at or (reply.follows_rest and not passes)
+        if is_refused and had_rested and not reply.may_be_own_doing:
+            if _is_unshown(pool, lane) and not before.was_refused:
+                self._keep(lane, _Progress(0, max(self._opens_at, now + _REFILLS_IN), True))
+                return scopes
             proven = frozenset([*list(pool.proven)[1 - MOST_MEMBERS :], lane])
             return scopes.with_pool(replace(pool, proven=proven))
         # The pool may only have opened early, so a member in good standing gets a second hold.
-        is_trusted = lane in pool.lanes and lane not in pool.suspects
-        if passes >= _PASSES * (1 + is_trusted):
+        if passes >= _PASSES * (1 + _is_trusted(pool, lane)):
             return scopes.without_lanes(pool, [lane], now, afresh=False)
         rests = is_refused or passes == _PASSES
-        self._keep(lane, _Progress(passes, self._opens_at if rests else 0))
+        self._keep(lane, _Progress(passes, self._opens_at if rests else 0, before.was_refused))
         return scopes
 
     def _keep(self, lane: int, progress: _Progress) -> None:
         self._begun = dict([*list(self._begun.items())[1 - MOST_MEMBERS :], (lane, progress)])
+
+
+def _is_trusted(pool: Pool, lane: int) -> bool:
+    return lane in pool.lanes and lane not in pool.suspects
+
+
+def _is_unshown(pool: Pool, lane: int) -> bool:
+    """Whether it is a suspect that no reading will ever clear or convict."""
+    return lane in pool.suspects and not pool.counter
 
 
 def _price(pool: Pool, seen: Iterable[Sighting], candidate: Candidate) -> float:

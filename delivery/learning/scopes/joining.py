@@ -16,6 +16,7 @@ from delivery.learning.scopes.sightings import (
     end_together,
     passed_through,
 )
+from delivery.learning.scopes.sorting import without_rivals
 from delivery.learning.scopes.trials import tried
 
 _READINGS = 5  # that must count down as one; more are wanted where that has misled before
@@ -28,7 +29,7 @@ _ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
 def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> ScopeMap | None:
     pool = scopes.pool_of(latest.lane)
-    if pool and pool.trial and (further := tried(pool, latest)):
+    if pool and pool.trial and (further := tried(pool, seen, latest)):
         return scopes.with_pool(settled(scopes, further, latest.heard_at))
     if latest.is_refused:
         group = _refused_together(scopes, seen, latest)
@@ -38,7 +39,8 @@ def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
         group = _counting_down_together(scopes, seen, latest, latest.counter)
     else:
         return None
-    if not group:
+    group = without_rivals(scopes, seen, group or [], latest)
+    if len({scopes.scope_of(sighting) for sighting in group}) < 2:
         return None
     if len({scopes.scope_of(sighting)[0] for sighting in group}) > 1:
         return pooled(scopes, seen, group, latest)
@@ -86,7 +88,7 @@ def _refused_together(
 ) -> list[Sighting] | None:
     """Those that met its wait, from the sides that may have been shut together with its own."""
     is_doubted = latest.heard_at < scopes.doubts_until and not latest.is_explained
-    if is_doubted or not latest.may_be_anothers:
+    if not latest.may_be_anothers or (is_doubted and not _waited_in_vain(seen, latest)):
         return None
     met, served = defaultdict(list), defaultdict(list)
     for other in seen:
@@ -104,6 +106,12 @@ def _refused_together(
     return None if latest.lane in apart else [s for s in group if s.lane not in apart]
 
 
+def _waited_in_vain(seen: Sequence[Sighting], refusal: Sighting) -> bool:
+    """Whether its lane sat out a wait and has not been served since, so others spent its quota."""
+    own = [other for other in seen if other.lane == refusal.lane and other is not refusal]
+    return bool(own) and refusal.follows_rest and own[-1].is_refused
+
+
 def _best_left_apart(
     scopes: ScopeMap, group: list[Sighting], successes: list[Sighting]
 ) -> set[int]:
@@ -112,6 +120,7 @@ def _best_left_apart(
     One that leaves the others nothing is not among them.
     """
     pools = {pool for s in group if (pool := scopes.pool_of(s.lane))}
+    outsiders = frozenset().union(*(pool.outsiders for pool in pools))
     served = collections.Counter(success.lane for success in successes)
     runs = {**served, **{s.lane: s.run for s in group}}
     total, others = sum(runs.values()), len(set(runs).union(*(p.lanes for p in pools))) - 1
@@ -119,14 +128,14 @@ def _best_left_apart(
     long_run = _LONG_RUN if all(s.is_brief for s in group) else math.inf
 
     def is_well_off(lane: int, run: int) -> bool:
-        if any(lane in pool.outsiders for pool in pools):
+        if lane in outsiders:
             return served[lane] * others >= len(successes) - served[lane]
         rest = total - run
         return min(run, rest) > SHORT_RUN and run > min(2 * rest / others, long_run)
 
-    return {
-        lane for lane, run in runs.items() if not scopes.pool_of(lane) and is_well_off(lane, run)
-    }
+    free = {lane for lane in runs if lane in outsiders or not scopes.pool_of(lane)}
+    apart = {lane for lane in free if is_well_off(lane, runs[lane])}
+    return apart.union(*(pool.lanes for pool in pools if pool.lanes & apart))
 
 
 def _were_shut(ours: list[Sighting], theirs: list[Sighting], successes: list[Sighting]) -> bool:

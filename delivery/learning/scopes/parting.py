@@ -12,8 +12,11 @@ from delivery.learning.scopes.sightings import (
     Sighting,
     followed_closely,
     has_more_left,
+    is_counted_exactly,
     passed_through,
+    repeat_a_count,
 )
+from delivery.learning.scopes.sorting import sorted_out
 
 # Successes between two refusals that show as much as one success within a named wait.
 SANDWICHES = 4
@@ -36,18 +39,20 @@ def parted(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
             continue
         # A hold that its own kind has since passed through was lifted early.
         is_void = other.shut_until and served_at.get(other.member, 0) > other.heard_at
-        if other.member != latest.member and not is_void and _disagree(scopes, other, latest):
-            return _set_apart(scopes, peers, other, latest)
+        if other.member != latest.member and not is_void and _disagree(scopes, seen, other, latest):
+            return _set_apart(scopes, seen, peers, other, latest)
         if not other.is_refused:
             served_at.setdefault(other.member, other.sent_at)
     if latest.is_refused and (served := _served_between_refusals(scopes, peers, latest)):
-        return _set_apart(scopes, peers, latest, served)
+        return _set_apart(scopes, seen, peers, latest, served)
     if hold := _hold_often_followed(scopes, peers, latest):
-        return _set_apart(scopes, peers, hold, latest)
+        return _set_apart(scopes, seen, peers, hold, latest)
     return None
 
 
-def _disagree(scopes: ScopeMap, earlier: Sighting, later: Sighting) -> bool:
+def _disagree(
+    scopes: ScopeMap, seen: Sequence[Sighting], earlier: Sighting, later: Sighting
+) -> bool:
     if earlier.lane == later.lane:
         is_held = earlier.is_alarming and earlier.endpoint and later.endpoint
         return bool(is_held) and (passed_through(earlier, later) or has_more_left(earlier, later))
@@ -59,6 +64,8 @@ def _disagree(scopes: ScopeMap, earlier: Sighting, later: Sighting) -> bool:
     before, after = earlier.counter, later.counter
     if not (before and after and before.name == after.name == pool.counter):
         return False
+    if repeat_a_count(earlier, later):
+        return is_counted_exactly(seen)
     is_unreset = later.heard_at < before.resets_from and earlier.heard_at < after.resets_from
     return has_more_left(earlier, later) or (is_unreset and not before.is_like(after))
 
@@ -111,14 +118,19 @@ def _hold_often_followed(
 
 
 def _set_apart(
-    scopes: ScopeMap, peers: list[Sighting], held: Sighting, free: Sighting
+    scopes: ScopeMap,
+    seen: Sequence[Sighting],
+    peers: list[Sighting],
+    held: Sighting,
+    free: Sighting,
 ) -> ScopeMap | None:
     pool, now = scopes.pool_of(held.lane), peers[-1].heard_at
     endpoints_differ = held.route == free.route and held.endpoint != free.endpoint
     # Where every request has a new credential, only endpoints can be told apart.
     is_nameless = pool is not None and pool.is_open and held.sent == free.sent == 1
     if pool and held.lane != free.lane and not (endpoints_differ and is_nameless):
-        return unpooled(scopes, pool, peers, held, free)
+        mended = sorted_out(scopes, pool, seen, held, free)
+        return mended or unpooled(scopes, pool, peers, held, free)
     if scopes.is_full(held.route) or not (held.endpoint and free.endpoint):
         return None
     division = scopes.divisions.get(held.route)

@@ -11,6 +11,7 @@ from delivery.learning.scopes.trials import trial_after
 
 _OPENS_AT, _OPENING_SHARE = 16, 0.8  # members, and their share of the lanes seen lately
 _TRUSTED_FOR, _TRUSTED_WAITS = 900_000, 20  # with no readings to check it, a pool lapses
+_TURNS = 16  # in which a budget is spent
 _FEW = 8  # lanes, so that the limit that was learned without one of them is far too low
 
 
@@ -32,7 +33,8 @@ def pooled(
         trial = None if counter else trial_after(latest)
         pool = Pool(scopes.new_id(now), frozenset(), until=now + trusted_for, trial=trial)
     newcomers = [sighting for sighting in group if sighting.lane not in pool.lanes]
-    if counter:
+    if counter and latest.counter:
+        pool = replace(pool, turn=max(int(latest.counter.limit / _TURNS), 1))
         unshown = {s.lane for s in newcomers} - {s.lane for s in newcomers if s.is_foreign}
         pool = replace(pool, counter=counter, until=None, suspects=pool.suspects | unshown)
     else:
@@ -41,6 +43,7 @@ def pooled(
     is_sound = latest.is_one_off or not latest.is_brief
     is_open = any(p.is_open for p in pools) or (is_sound and _is_the_rule(scopes, seen, lanes))
     outsiders = frozenset().union(*(p.outsiders for p in pools)) - lanes
+    pool = replace(pool, apart_until=max((p.apart_until for p in pools), default=0))
     pool = replace(pool, lanes=frozenset(lanes), is_open=is_open, outsiders=outsiders)
     return scopes.with_pool(pool)
 
@@ -56,8 +59,10 @@ def _with_refused(
 ) -> Pool:
     """Its suspects lose most if they don't belong: they had sent far more, or are latecomers."""
     is_late = pool.lanes and latest.sent_at > pool.unsettled_until
-    usual = median({sighting.lane: sighting.run for sighting in group}.values())
-    suspects = {s.lane for s in newcomers if is_late or s.run > max(2 * usual, SHORT_RUN)}
+    runs = sorted({sighting.lane: sighting.run for sighting in group}.values())
+    # In a small quota all runs are short, and only one that stands alone says much.
+    usual = max(2 * median(runs), min(SHORT_RUN, 2 * max(runs[:-1], default=0) + 1))
+    suspects = {s.lane for s in newcomers if is_late or s.run > usual}
     until = max(latest.open_by, latest.heard_at + ROUNDING)
     return replace(pool, suspects=pool.suspects | suspects, unsettled_until=until)
 

@@ -38,6 +38,7 @@ class Pool(Struct, frozen=True):
     id: int  # names its state in the gate, so a new one starts afresh
     lanes: frozenset[int]
     counter: str = ""  # the budget that they share; empty if only refusals show the quota
+    turn: int = 0  # the most jobs that a lane books at once, so that its readings meet the others'
     is_open: bool = False  # every lane is taken to belong, until it shows otherwise
     until: float | None = None
     trial: Trial | None = None
@@ -46,6 +47,11 @@ class Pool(Struct, frozen=True):
     suspects: frozenset[int] = frozenset()  # lanes that are audited first
     # An audit needs the pool to be truly full, so its limit must have been met again since this.
     unsettled_until: float = 0
+    apart_until: float = 0
+
+    def is_rival(self, now: float) -> bool:
+        """Whether it has been sorted apart from another pool. No two such are joined."""
+        return now < self.apart_until
 
     def trial_at(self, now: float) -> Trial | None:
         return self.trial if self.trial and now < self.trial.ends else None

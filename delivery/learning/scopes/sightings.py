@@ -47,16 +47,21 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     open_by: float = 0  # and should have by the second
     counter: Counter | None = None
     sent: int = 0  # its lane's requests ever, with this one
-    serial: int = 0  # the same, for those that the lane counts as one with it
+    issued: int = 0  # the same when it was answered, as far as its process knew
+    serial: int = 0  # as `sent`, for those that the lane counts as one with it
     company: int = 1  # the most of those that it may have overtaken or been overtaken by, and it
     run: int = 0  # those that its lane has surely been served since it last paused
-    follows_rest: bool = False  # it is the first since that pause
+    rested_after: int = 0  # `sent` before that pause
     is_one_off: bool = False  # its lane has had no other request, as where tokens are never reused
     is_foreign: bool = False  # its counter has fallen by more than those requests
 
     @property
     def member(self) -> tuple[int, int]:
         return self.lane, self.endpoint
+
+    @property
+    def follows_rest(self) -> bool:
+        return self.sent == self.rested_after + 1
 
     @property
     def is_alarming(self) -> bool:
@@ -73,6 +78,11 @@ class Sighting(Struct, omit_defaults=True, gc=False):
         """Whether its quota may have room again at once, for all that it shows."""
         ends = self.counter.resets_from if self.counter else 0
         return max(self.shut_until, ends) <= self.heard_at
+
+    @property
+    def may_be_own_doing(self) -> bool:
+        """Whether its lane has lately been served all of the budget that it shows."""
+        return self.counter is not None and not self.is_foreign and self.run >= self.counter.limit
 
     @property
     def may_be_anothers(self) -> bool:
@@ -101,6 +111,22 @@ def shows_other_spenders(latest: Sighting, earlier: Iterable[Sighting]) -> bool:
         ):
             return True  # it has hardly sent since an earlier window
     return False
+
+
+def was_crowded_out(refusal: Sighting, seen: Iterable[Sighting]) -> bool:
+    """Whether so few of its lane's requests can have been served that others spent the budget.
+
+    One burst could explain any reading of a small budget, until most of it has been refused.
+    """
+    if not (refusal.counter and refusal.is_explained and refusal.company > 1):
+        return False
+    own = [other for other in seen if other.member == refusal.member]
+    refused = 1 + sum(o.is_refused and refusal.sent_at < o.heard_at + _ON_ITS_WAY for o in own)
+    past = (o.issued for o in own if o.counter and o.counter.resets_by < refusal.sent_at)
+    served_ever = refusal.issued - refused
+    served_lately = served_ever - max(past, default=0)
+    # A sliding window may still count as many again from before.
+    return min(served_ever, 2 * served_lately) < refusal.counter.limit
 
 
 def passed_through(hold: Sighting, later: Sighting) -> bool:
@@ -132,12 +158,30 @@ def has_more_left(earlier: Sighting, later: Sighting) -> bool:
 
 
 def are_two_counters(one: Sighting, other: Sighting) -> bool:
-    """Whether two successes that look like readings of one counter cannot be."""
+    """Whether two replies that look like readings of one counter cannot be."""
     if not (one.counter and other.counter and one.counter.is_like(other.counter)):
         return False
-    same_count = one.counter.remaining == other.counter.remaining and not one.counter.refill
-    is_unreset = max(one.heard_at, other.heard_at) < one.counter.resets_from
-    return (same_count and is_unreset) or has_more_left(one, other) or has_more_left(other, one)
+    return repeat_a_count(one, other) or has_more_left(one, other) or has_more_left(other, one)
+
+
+def repeat_a_count(one: Sighting, other: Sighting) -> bool:
+    """Whether two successes were left the same, though their window gave nothing back."""
+    ours, theirs = one.counter, other.counter
+    if not (ours and theirs and ours.remaining == theirs.remaining) or ours.refill:
+        return False
+    is_unreset = max(one.heard_at, other.heard_at) < min(ours.resets_from, theirs.resets_from)
+    return is_unreset and ours.is_like(theirs) and not (one.is_refused or other.is_refused)
+
+
+def is_counted_exactly(seen: Iterable[Sighting]) -> bool:
+    """Some upstreams count loosely, so that even one lane is left the same twice."""
+    latest: dict[object, Sighting] = {}
+    for sighting in seen:
+        key = sighting.member, sighting.counter and sighting.counter.remaining
+        if key in latest and repeat_a_count(latest[key], sighting):
+            return False
+        latest[key] = sighting
+    return True
 
 
 def end_together(one: Sighting, other: Sighting) -> bool:

@@ -1,5 +1,7 @@
 """Tests a pool that only refusals have shown. `Trial` says how."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from delivery.learning.scopes.scope_map import Pool, Trial
@@ -15,7 +17,7 @@ def trial_after(refusal: Sighting) -> Trial:
     return Trial(refusal.lane, refusal.open_by, refusal.open_by + lasts, needs_proof)
 
 
-def tried(pool: Pool, latest: Sighting) -> Pool | None:
+def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None:
     """None if the sighting doesn't move the pool's trial on."""
     now = latest.heard_at
     if not (trial := pool.trial_at(now)) or latest.sent_at < trial.begins:
@@ -26,14 +28,16 @@ def tried(pool: Pool, latest: Sighting) -> Pool | None:
         return replace(pool, trial=replace(trial, is_failing=True, ends=now + _OTHER_WITNESSES))
     if not pool.covers(latest):
         return None
-    if _had_rested(pool, latest):
+    if _was_left_nothing(pool, seen, latest):
         return replace(pool, trial=None, proven=pool.proven | {latest.lane})
     if trial.is_called:
         return None
     return replace(pool, trial=replace(trial, is_called=True, ends=now + _SHORTEST))
 
 
-def _had_rested(pool: Pool, refusal: Sighting) -> bool:
-    """Whether it was its lane's only request since the wait, so a quota of its own had room."""
-    has_waited = refusal.lane in pool.lanes or refusal.sent == 1
-    return has_waited and refusal.follows_rest and refusal.serial == refusal.company == 1
+def _was_left_nothing(pool: Pool, seen: Sequence[Sighting], refusal: Sighting) -> bool:
+    """Whether all that its lane sent since the wait was refused. A quota of its own had room."""
+    has_waited = refusal.lane in pool.lanes or not refusal.rested_after
+    since = [s for s in seen if s.lane == refusal.lane and s.sent > refusal.rested_after]
+    sent = max(refusal.issued - refusal.rested_after, refusal.company)
+    return has_waited and refusal.serial <= sent <= sum(s.is_refused for s in since)
