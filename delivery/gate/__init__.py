@@ -18,11 +18,21 @@ from delivery.gate.lanes import (
     open_breakers,
     probe_now,
 )
-from delivery.gate.terms import RAMPING_UP, GateShut, GateUnavailable, Grant, Health, Lane, Ticket
+from delivery.gate.terms import (
+    RAMPING_UP,
+    TAKING_TURNS,
+    GateShut,
+    GateUnavailable,
+    Grant,
+    Health,
+    Lane,
+    Ticket,
+)
 
 __all__ = [
     "ACCOUNT_MASK",
     "RAMPING_UP",
+    "TAKING_TURNS",
     "BudgetState",
     "Gate",
     "GateShut",

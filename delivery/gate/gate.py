@@ -13,6 +13,7 @@ from delivery.gate.scoping import Scoping
 from delivery.gate.sightings import cause_of
 from delivery.gate.terms import (
     RAMPING_UP,
+    TAKING_TURNS,
     GateShut,
     GateUnavailable,
     Grant,
@@ -173,10 +174,8 @@ class Gate:
             return await self._grant(lane, ask, None)
         turns = self._link.host(lane).turns(chain.shared.id)
         if wait_s := turns.yields_for_s(lane.id, self._link.now()):
-            return Grant([], wait_s, "other lanes' turns", _UNASKED)
-        ask.has_more |= (
-            turns.has_line
-        )  # the quota's backlog is not ending, though this lane's may be
+            return Grant([], wait_s, TAKING_TURNS, _UNASKED)
+        ask.has_more |= turns.has_line  # this lane's backlog may be ending, but not the quota's
         if 0 < chain.pool.turn < ask.count:
             ask = replace(ask, count=chain.pool.turn, has_more=True)
         return await self._grant(lane, ask, turns)

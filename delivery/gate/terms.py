@@ -10,7 +10,7 @@ from delivery.learning.scopes.probes import Ration
 from routes_app.limits import RateLimit
 
 # Why a lane waits while its traffic gathers speed.
-RAMPING_UP = "traffic ramping up"
+RAMPING_UP, TAKING_TURNS = "traffic ramping up", "other lanes' turns"
 
 
 class Lane(Struct, frozen=True):
@@ -89,7 +89,7 @@ class Health(Struct, frozen=True):
 
 class Grant(Struct):
     tickets: list[Ticket]
-    # 0 if all was given. None if only this process's own tickets in flight hold it back.
+    # 0 if all was given, or a full turn. None if only this process's own tickets hold it back.
     ask_again_s: float | None
     reason: str
     health: Health

@@ -81,7 +81,10 @@ def test_urgent_jobs_overtake_a_backlog_which_keeps_a_tenth(relay, upstream, apa
     assert 8 <= kinds(upstream.requests[places[0] : places[-1]])["low"] <= 45
 
 
-def test_priorities_hold_across_credentials_that_were_found_to_share_a_quota(relay, upstream):
+@pytest.mark.parametrize("tokens", ["b", "ab"])
+def test_priorities_hold_across_credentials_that_were_found_to_share_a_quota(
+    relay, upstream, tokens
+):
     used, served = Counter(), []
 
     def forty_a_second_for_all(request):
@@ -99,7 +102,7 @@ def test_priorities_hold_across_credentials_that_were_found_to_share_a_quota(rel
     submit_batch(relay, route, of("a", "low", 2000) + of("b", "low", 2000))
     wait_until(lambda: "share" in relay.get(f"/api/v1/routes/{route}/lanes").text, 60, 0.2)
     wait_until(lambda: len(served) > 120, 60)
-    submit_batch(relay, route, of("b", "high", 150))
+    submit_batch(relay, route, [job for t in tokens for job in of(t, "high", 150 // len(tokens))])
     wait_until(lambda: kinds(list(served))["high"] == 150, 60)
     leave(relay, route)
     places = [n for n, request in enumerate(served) if request.target.endswith("high")]

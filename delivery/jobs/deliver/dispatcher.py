@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from psycopg.types.json import Json
 
-from delivery.gate import RAMPING_UP, account_id_of
+from delivery.gate import RAMPING_UP, TAKING_TURNS, account_id_of
 from delivery.jobs.deliver import pools, priorities, results
 from delivery.jobs.deliver.agenda import LONGEST_OWN_WAIT_S, Agenda, Queues, Round
 from delivery.jobs.deliver.backlogs import DueLane, strands_of
@@ -334,12 +334,12 @@ class Dispatcher:
         is_busy = any(o.grant.tickets or o.lane_id in self._capacity.by_lane for o in offers)
         if lane.has_more and any(offer.grant.tickets for offer in offers) and not wait_s:
             self.agenda.share(lane.route_id)
+        sent = sum(len(offer.grant.tickets) for offer in offers)
         if wait_s == 0:
-            if not lane.has_more:
+            if not (lane.has_more or 0 < sent < lane.jobs):
                 return lane, 0.0
             self.agenda.look_at(lane.route_id)
         elif wait_s is None:
-            sent = sum(len(offer.grant.tickets) for offer in offers)
             if lane.jobs >= 2 * sent and not self._ranking.is_mixed:
                 lane.jobs_left = lane.jobs - sent
             self.agenda.hold(lane, LONGEST_OWN_WAIT_S)
@@ -347,8 +347,8 @@ class Dispatcher:
             self.agenda.hold(lane, wait_s)
         else:
             return lane, min(wait_s, lane.others_in_s)
-        is_ramping_up = any(offer.grant.reason == RAMPING_UP for offer in offers)
-        self._ranking.wants_more(lane, at_once=wait_s == 0 or is_ramping_up)
+        has_quota = any(offer.grant.reason in (RAMPING_UP, TAKING_TURNS) for offer in offers)
+        self._ranking.wants_more(lane, at_once=wait_s == 0 or has_quota)
         return None
 
     async def _park(self, lanes: list[_Parking]) -> None:
