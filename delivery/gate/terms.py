@@ -9,7 +9,7 @@ from delivery.learning.scopes import Sighting
 from delivery.learning.scopes.probes import Ration
 from routes_app.limits import RateLimit
 
-# Why a lane waits while its traffic gathers speed.
+# Why a lane may wait for a moment, though its quota has room.
 RAMPING_UP, TAKING_TURNS = "traffic ramping up", "other lanes' turns"
 
 
