@@ -24,6 +24,15 @@ async def test_others_who_spend_a_budget_are_left_room_for_what_they_have_in_fli
 
 
 @in_virtual_time
+async def test_a_lane_that_is_no_longer_new_takes_a_quarter_of_what_others_left(bench):
+    for _ in range(100):
+        await bench.exchange(lane(), OK)
+    await bench.exchange(lane(), announcing(limit=100, remaining=99, reset_s=30))
+    await bench.exchange(lane(), announcing(limit=100, remaining=20, reset_s=30))
+    assert len(await bench.drain(lane(), 1)) == 5
+
+
+@in_virtual_time
 async def test_an_overtaken_reply_gives_nothing_back(bench):
     first, second = await bench.jobs(lane(), 2)
     await bench.answer([second], announcing(limit=100, remaining=0, reset_s=30))

@@ -331,10 +331,10 @@ class Dispatcher:
     def _plan(self, lane: DueLane, offers: list[Offer]) -> _Parking | None:
         """Arranges the next look at a lane, or returns it with the time for which to park it."""
         wait_s = pools.next_ask_s(offers)
-        is_busy = any(o.grant.tickets or o.lane_id in self._capacity.by_lane for o in offers)
-        if lane.has_more and any(offer.grant.tickets for offer in offers) and not wait_s:
-            self.agenda.share(lane.route_id)
         sent = sum(len(offer.grant.tickets) for offer in offers)
+        is_busy = sent or any(offer.lane_id in self._capacity.by_lane for offer in offers)
+        if lane.has_more and sent and not wait_s:
+            self.agenda.share(lane.route_id)
         if wait_s == 0:
             if not (lane.has_more or 0 < sent < lane.jobs):
                 return lane, 0.0

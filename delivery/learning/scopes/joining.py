@@ -39,10 +39,13 @@ def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
         group = _counting_down_together(scopes, seen, latest, latest.counter)
     else:
         return None
-    group = without_rivals(scopes, seen, group or [], latest)
-    if len({scopes.scope_of(sighting) for sighting in group}) < 2:
+    if not group:
         return None
-    if len({scopes.scope_of(sighting)[0] for sighting in group}) > 1:
+    group = without_rivals(scopes, seen, group, latest)
+    sides = {scopes.scope_of(sighting) for sighting in group}
+    if len(sides) < 2:
+        return None
+    if len({owner for owner, _ in sides}) > 1:
         return pooled(scopes, seen, group, latest)
     # Parts get no trial, and separate windows on the clock end together, so a wait is too little.
     is_mere_wait = latest.is_refused and (latest.is_brief or not latest.is_explained)
