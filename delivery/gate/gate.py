@@ -91,13 +91,13 @@ class Gate:
         ask = Ask(count, size, has_more=has_more, gives_way=gives_way)
         newcomers = self._link.host(lane).newcomers if lane.host else None
         if not (newcomers and newcomers.is_new(lane.id, self._link.now())):
-            return await self._grant_in_turn(lane, ask)
+            return await self._grant_in_turn(lane, ask, count)
         await asyncio.sleep(0)  # so that the lanes of one round are known to have come together
         allowed = newcomers.take(lane.id, count, self._link.now())
         grant = Grant([], 0, RAMPING_UP, _UNASKED)
         try:
             if allowed:
-                grant = await self._grant_in_turn(lane, replace(ask, count=allowed))
+                grant = await self._grant_in_turn(lane, replace(ask, count=allowed), count)
         finally:
             newcomers.give_back(allowed - len(grant.tickets))
         for ticket in grant.tickets:
@@ -161,26 +161,27 @@ class Gate:
         decision, _ = await self._consult(lane, Ask(0, 0))
         return _health(decision)
 
-    async def _grant_in_turn(self, lane: Lane, ask: Ask) -> Grant:
+    async def _grant_in_turn(self, lane: Lane, ask: Ask, waiting: int) -> Grant:
+        """The ask may be for fewer jobs than are `waiting`."""
         chain = self._scoping.chain(lane)
         if not (chain and chain.shared and chain.pool):
-            return await self._grant(lane, ask, None)
+            return await self._grant(lane, ask, waiting)
         if (trial := chain.pool.trial) and trial.witness == lane.id:
             decision, _ = await self._consult(lane, Ask(0, 0))  # for the time, and the newest map
             if not trial.is_called and decision.now_ms < trial.ends:
                 wait_ms = max(trial.begins - decision.now_ms, PROBE_POLL_MS)
                 return Grant([], wait_ms / 1000, "a test of whose quota it is", _UNASKED)
         if ask.gives_way:  # so it takes no place in the line
-            return await self._grant(lane, ask, None)
+            return await self._grant(lane, ask, waiting)
         turns = self._link.host(lane).turns(chain.shared.id)
         if wait_s := turns.yields_for_s(lane.id, self._link.now()):
             return Grant([], wait_s, TAKING_TURNS, _UNASKED)
         ask.has_more |= turns.has_line  # this lane's backlog may be ending, but not the quota's
         if 0 < chain.pool.turn < ask.count:
             ask = replace(ask, count=chain.pool.turn, has_more=True)
-        return await self._grant(lane, ask, turns)
+        return await self._grant(lane, ask, waiting, turns)
 
-    async def _grant(self, lane: Lane, ask: Ask, turns: Turns | None) -> Grant:
+    async def _grant(self, lane: Lane, ask: Ask, waiting: int, turns: Turns | None = None) -> Grant:
         decision, tickets = await self._consult(lane, ask)
         offer = decision.offer
         wait_s = offer.ask_again and offer.ask_again / 1000
@@ -190,11 +191,11 @@ class Gate:
             wait_s = turns.line_up(lane.id, min(wait_s, POOL_RECHECK_S), self._link.now())
         grant = Grant(tickets, wait_s, offer.reason, _health(decision), is_probe=offer.is_probe)
         if offer.cause:
-            if probe := self._scoping.take_probe(lane, decision, ask.count):
+            if probe := self._scoping.take_probe(lane, decision, waiting):
                 _, grant.tickets = await self._consult(lane, Ask(1, ask.size), probe)
                 if not probe.ration and grant.tickets and grant.tickets[0].crowd > 1:
                     self.release(grant.tickets.pop())  # another process is auditing it
-            if probe := self._scoping.plan_probe(lane, decision, ask.count):
+            if probe := self._scoping.plan_probe(lane, decision, waiting):
                 due_in_s = max(probe.due_ms - decision.now_ms, PROBE_POLL_MS) / 1000
                 grant.ask_again_s = min(wait_s or math.inf, due_in_s)
             if grant.tickets:  # whose reply may lift the hold

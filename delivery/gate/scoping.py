@@ -13,7 +13,7 @@ from delivery.gate.sightings import as_text, cause_of, last_alarm, sighting_of
 from delivery.gate.terms import Lane, Probe, Stage, Ticket
 from delivery.gate.wire import Ask, Offer
 from delivery.learning.scopes import ScopeMap, Sighting
-from delivery.learning.scopes.audits import Candidate
+from delivery.learning.scopes.audits import Candidate, after_pass
 from delivery.learning.scopes.sightings import ROUNDING
 from delivery.verdicts.verdict import Cause, Verdict
 
@@ -108,7 +108,7 @@ class Scoping:
             refused_at=alarm.heard_at if alarm else 0,
             went_last=0 <= (served_at or -1) - offer.last_sent_at < _OVERTAKES_NONE_MS,
         )
-        if (due_ms := host.audits.due(chain.pool, host.seen, candidate, now_ms)) == math.inf:
+        if (due_ms := host.audits.due(host.scopes, host.seen, candidate, now_ms)) == math.inf:
             return None
         due_ms = max(due_ms, offer.last_sent_at + _OVERTAKES_NONE_MS)
         # Outside a named wait, its refusal would unsettle a pace that was learned from refusals.
@@ -199,7 +199,7 @@ class Scoping:
         elif ration and (sighting.is_refused or sighting.counter):
             host.probes.refused(ration, sighting.heard_at)
         if probe and probe.cause and probe.cause.is_brief and ration and not sighting.is_refused:
-            host.audits.note_pass(lane.id)
+            host.change(after_pass(host.scopes, lane.id))
         return sighting
 
     def _carry_over(self, host: Host, before: ScopeMap, like: Lane, now_ms: float) -> None:

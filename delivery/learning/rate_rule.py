@@ -23,6 +23,9 @@ def adopt(fit: RateFit, evidence: Evidence) -> Pacing:
         sum(stretch.count for stretch in fit.agreeing),
         sum(stretch.length for stretch in fit.agreeing) * low,
     )
+    is_hardly_shown = not is_sure and borne_out_by < tuning.LEAST_EVIDENCE
+    if is_hardly_shown and _longest_wait(evidence) <= tuning.SECOND:
+        return search(tuning.SEARCH_FROM_FIT * low, case)
     lost_time = max(case.now - block.first_refused - fit.depth / fit.low, 0)
     refusals = max(block.refusals + block.overshoot, tuning.FEWEST_REFUSALS)
     block_cost = lost_time * low + tuning.REFUSAL_WORTH * refusals
@@ -67,9 +70,12 @@ def _shown_by_waits(block: Block) -> float:
 
 def _one_a_wait(evidence: Evidence) -> float:
     """A burst is told to wait for a whole token. A paced request may have just missed one."""
-    waits = [block.wait or math.inf for block in (evidence.memory.first, *evidence.blocks)]
     was_paced = evidence.case.rule and evidence.latest.served >= 1
-    return 0 if was_paced else 1 / max(waits)
+    return 0 if was_paced else 1 / _longest_wait(evidence)
+
+
+def _longest_wait(evidence: Evidence) -> float:
+    return max(block.wait or math.inf for block in (evidence.memory.first, *evidence.blocks))
 
 
 def _regained(evidence: Evidence) -> float:

@@ -39,9 +39,10 @@ def after_test(test: Finding, known: KnownWindow, evidence: Evidence) -> Pacing:
     known.trust = min(known.trust + 1, tuning.MOST_TRUST) if was_expected else 0
     known.was_outgrown = False
     lost_time = test.overrun + case.refusal_took if test.wait else 0
-    rest = max(
-        tuning.TEST_EVERY / known.limit * span, tuning.TEST_PRICE * lost_time, known.rest * span
-    )
+    worth = max(tuning.TEST_EVERY / known.limit * span, tuning.TEST_PRICE * lost_time)
+    # A young limit may only be what other clients left over, and they may soon be gone.
+    age = case.now - evidence.memory.first.began
+    rest = max(min(worth, tuning.TRUSTED_FOR * age), known.rest * span)
     return _rule(known, evidence, case.now + rest - span / 2), None
 
 

@@ -140,6 +140,12 @@ def test_a_tenant_that_starts_with_an_organisation_is_soon_set_free(redis, seed)
     assert tenants.delay_of_the_worst_off(scenario, redis, seed) < 1
 
 
+@pytest.mark.parametrize(("seed", "most_windows"), [(7015, 1), (7017, 1), (7030, 1), (7043, 3)])
+def test_tenants_that_were_taken_for_part_of_an_organisation_get_out(redis, seed, most_windows):
+    scenario = tenants.draw(seed)["Retry-After: three that start with an organisation"]
+    assert tenants.delay_of_the_worst_off(scenario, redis, seed) < most_windows
+
+
 @pytest.mark.parametrize("earlier", [[0], [0, 14], [0, 1, 16, 29, 44]])
 def test_light_traffic_before_a_backlog_does_not_hide_a_sliding_window(redis, earlier):
     requests = [Request(due_at=at) for at in earlier + [45] * 200]

@@ -90,10 +90,26 @@ def a_window():
 def test_a_refused_test_is_repeated_later_the_more_it_cost(wait, overrun, is_trusted, rest_s):
     history = History()
     history.block(evenly(0, 50, 200), 5.01, wait_s=5)  # unlike these waits, so it is no lockout
-    revision = history.tell(6, Finding("failed", wait=wait, overrun=overrun))
+    revision = history.tell(100, Finding("failed", wait=wait, overrun=overrun))
     assert revision.usage is None
     assert (revision.rule.is_trusted, revision.rule.limit) == (is_trusted, 50)
-    assert revision.rule.test_after == pytest.approx((6 + rest_s) * 1000)
+    assert revision.rule.test_after == pytest.approx((100 + rest_s) * 1000)
+
+
+@pytest.mark.parametrize(("age_s", "rest_s"), [(6, 9.5), (20, 37.5), (100, 47.5)])
+def test_a_young_window_is_tested_again_within_twice_its_age(age_s, rest_s):
+    history = History()
+    history.block(evenly(0, 10, 200), 5.01, wait_s=5)
+    rule = history.tell(age_s, Finding("failed", wait=4000, overrun=10)).rule
+    assert rule.test_after == pytest.approx((age_s + rest_s) * 1000)
+
+
+@pytest.mark.parametrize(("wait_s", "searches"), [(1, True), (2, False), (None, False)])
+def test_a_few_successes_between_brief_waits_settle_no_rate(wait_s, searches):
+    history = History()
+    history.block(evenly(0, 10, 200), 0.15, wait_s=wait_s)
+    rule = history.block([1.1, 1.11], 1.2, wait_s=wait_s).rule
+    assert (rule.low == 0) == searches
 
 
 def test_a_served_test_ends_the_window_and_a_later_finding_does_not_bring_it_back():

@@ -6,6 +6,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from delivery.gate.hosts import map_from, text_of
 from delivery.learning.scopes import Counter, Pool, ScopeMap, Sighting, revise
 from delivery.learning.scopes.audits import Audits, Candidate
 from delivery.learning.scopes.probes import Probes
@@ -248,6 +249,12 @@ def refusals_after(runs, until=RESET):
     return [replace(refused(lane, lane, until), run=run) for lane, run in enumerate(runs)]
 
 
+@pytest.mark.parametrize(("successes", "suspects"), [(1, set()), (2, {5})])
+def test_in_a_small_quota_a_few_successes_make_a_suspect(successes, suspects):
+    seen = [served(5, 0)] * successes + refusals_after([0] * 6)
+    assert [pool.suspects for pool in learn(seen).pools] == [suspects]
+
+
 def test_a_lane_that_leaves_the_others_nothing_joins_as_a_suspect():
     assert [pool.suspects for pool in learn(refusals_after([0, 1, 40, 0])).pools] == [{2}]
 
@@ -340,8 +347,8 @@ def test_a_stranger_leaves_a_rule_without_undoing_it(sightings):
     ],
 )
 def test_which_lanes_are_audited(fields, seen, candidate, is_audited):
-    [pool] = pooled(1, 2, is_open=True, **fields).pools
-    assert (Audits().due(pool, seen, candidate, 0) == 0) == is_audited
+    scopes = pooled(1, 2, is_open=True, **fields)
+    assert (Audits().due(scopes, seen, candidate, 0) == 0) == is_audited
 
 
 def reply(lane, is_refused, at):
@@ -350,7 +357,7 @@ def reply(lane, is_refused, at):
 
 def audit(audits, scopes, candidate, now):
     """Whether one is sent."""
-    if is_wanted := audits.due(scopes.pools[0], [], candidate, now) == now:
+    if is_wanted := audits.due(scopes, [], candidate, now) == now:
         audits.sent(now, candidate.wait)
     return is_wanted
 
@@ -376,6 +383,16 @@ def test_an_audit_ends_in_a_verdict(refusals, belongs):
             now += 5000
     assert pools(scopes) == [{1, 2, 3} if belongs else {1, 2}]
     assert (3 in scopes.pools[0].proven) == belongs
+
+
+def test_any_process_carries_an_audit_on():
+    scopes, candidate = pooled(1, 2, 3, suspects=frozenset([3])), Candidate(3, 9, True, 5000)
+    for _ in range(4):
+        assert pools(scopes) == [{1, 2, 3}]
+        audits = Audits()
+        assert audit(audits, scopes, candidate, 0)
+        scopes = map_from(text_of(audits.heard(scopes, reply(3, False, 0))))
+    assert (pools(scopes), scopes.audits) == ([{1, 2}], {})
 
 
 def test_a_suspect_with_no_readings_is_audited_under_an_even_pace_and_twice():

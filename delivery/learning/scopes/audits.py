@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from delivery.learning.scopes.scope_map import MOST_MEMBERS, Pool, ScopeMap
+from delivery.learning.scopes.scope_map import MOST_MEMBERS, Audit, Pool, ScopeMap
 from delivery.learning.scopes.sightings import ROUNDING, Sighting
 
 _LEAST_WAIT = 250  # nearer its end, the quota may have opened already
@@ -32,39 +32,35 @@ class Candidate(NamedTuple):
     went_last: bool = False  # so it may have filled a quota of its own
 
 
-class _Progress(NamedTuple):
-    passes: int = 0
-    goes_on_at: float = 0  # a refusal after a pass may only mean that its own quota is small
-    was_refused: bool = False  # after a rest
-
-
 class Audits:
     """One process's, on one host. One request is out at a time."""
 
     def __init__(self) -> None:
         self._credit, self._out_until, self._free_at = _MOST_CREDIT, 0.0, 0.0
         self._opens_at = 0.0  # the pool that is being audited
-        self._begun: dict[int, _Progress] = {}  # by lane
 
     def earn(self) -> None:
         self._credit = min(self._credit + _EARNED, _MOST_CREDIT)
 
-    def due(self, pool: Pool, seen: Iterable[Sighting], candidate: Candidate, now: float) -> float:
-        """When one of the lane's requests is to go through the pool's hold, if ever."""
-        # An even pace leaves no long wait, and a suspect would be held to it for good.
-        is_in_time = candidate.wait >= _LEAST_WAIT or _is_unshown(pool, candidate.lane)
-        if not (is_in_time and self._is_wanted(pool, seen, candidate, now)):
+    def due(
+        self, scopes: ScopeMap, seen: Iterable[Sighting], candidate: Candidate, now: float
+    ) -> float:
+        """When one of the lane's requests is to go through its pool's hold, if ever."""
+        if not self._is_wanted(scopes, seen, candidate, now):
             return math.inf
         return now + _NEXT_IN if now < self._out_until else now
 
     def _is_wanted(
-        self, pool: Pool, seen: Iterable[Sighting], candidate: Candidate, now: float
+        self, scopes: ScopeMap, seen: Iterable[Sighting], candidate: Candidate, now: float
     ) -> bool:
-        lane = candidate.lane
-        if lane in pool.proven or (pool.trial and lane in pool.lanes):
+        pool = scopes.pool_of(lane := candidate.lane)
+        if not pool or lane in pool.proven or (pool.trial and lane in pool.lanes):
             return False
-        if lane in self._begun:
-            return now >= self._begun[lane].goes_on_at
+        # An even pace leaves no long wait, and a suspect would be held to it for good.
+        if candidate.wait < _LEAST_WAIT and not _is_unshown(pool, lane):
+            return False
+        if begun := scopes.audits.get(lane):
+            return now >= begun.goes_on_at
         if candidate.went_last or (
             _is_trusted(pool, lane) and candidate.refused_at < pool.unsettled_until
         ):
@@ -77,33 +73,31 @@ class Audits:
         if self._credit < 1:
             self._free_at = now + wait
 
-    def note_pass(self, lane: int) -> None:
-        """A probe has been served, and may have filled a quota of the lane's own."""
-        self._keep(lane, self._begun.get(lane, _Progress(1)))
-
     def heard(self, scopes: ScopeMap, reply: Sighting) -> ScopeMap:
         lane, is_refused, now = reply.lane, reply.is_refused, reply.heard_at
         self._credit, self._out_until = max(self._credit - is_refused, 0), 0
-        before = self._begun.pop(lane, _Progress())
+        before, scopes = scopes.audits.get(lane, Audit()), scopes.with_audit(lane, None)
         passes = before.passes + (not is_refused)
         if not (pool := scopes.pool_of(lane)):
             return scopes
         had_rested = before.goes_on_at or (reply.follows_rest and not passes)
         if is_refused and had_rested and not reply.may_be_own_doing:
             if _is_unshown(pool, lane) and not before.was_refused:
-                self._keep(lane, _Progress(0, max(self._opens_at, now + _REFILLS_IN), True))
-                return scopes
+                again_at = max(self._opens_at, now + _REFILLS_IN)
+                return scopes.with_audit(lane, Audit(0, again_at, was_refused=True))
             proven = frozenset([*list(pool.proven)[1 - MOST_MEMBERS :], lane])
             return scopes.with_pool(replace(pool, proven=proven))
         # The pool may only have opened early, so a member in good standing gets a second hold.
         if passes >= _PASSES * (1 + _is_trusted(pool, lane)):
             return scopes.without_lanes(pool, [lane], now, afresh=False)
-        rests = is_refused or passes == _PASSES
-        self._keep(lane, _Progress(passes, self._opens_at if rests else 0, before.was_refused))
-        return scopes
+        goes_on_at = self._opens_at if is_refused or passes == _PASSES else 0
+        return scopes.with_audit(lane, Audit(passes, goes_on_at, before.was_refused))
 
-    def _keep(self, lane: int, progress: _Progress) -> None:
-        self._begun = dict([*list(self._begun.items())[1 - MOST_MEMBERS :], (lane, progress)])
+
+def after_pass(scopes: ScopeMap, lane: int) -> ScopeMap:
+    """A probe has been served, and may have filled a quota of the lane's own."""
+    is_news = scopes.pool_of(lane) and lane not in scopes.audits
+    return scopes.with_audit(lane, Audit(passes=1)) if is_news else scopes
 
 
 def _is_trusted(pool: Pool, lane: int) -> bool:

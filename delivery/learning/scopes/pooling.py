@@ -1,16 +1,17 @@
 """How a pool changes, once sightings have shown that lanes do or don't share a quota."""
 
+from collections import Counter
 from collections.abc import Sequence
-from statistics import median
 
 from msgspec.structs import replace
 
 from delivery.learning.scopes.scope_map import MOST_MEMBERS, Pool, ScopeMap
-from delivery.learning.scopes.sightings import ROUNDING, SHORT_RUN, Sighting, end_together
+from delivery.learning.scopes.sightings import ROUNDING, Sighting, end_together
 from delivery.learning.scopes.trials import trial_after
 
 _OPENS_AT, _OPENING_SHARE = 16, 0.8  # members, and their share of the lanes seen lately
 _TRUSTED_FOR, _TRUSTED_WAITS = 900_000, 20  # with no readings to check it, a pool lapses
+_LARGE_SHARE = 3  # times an even share of what was served
 _TURNS = 16  # in which a budget is spent
 _FEW = 8  # lanes, so that the limit that was learned without one of them is far too low
 
@@ -38,7 +39,8 @@ def pooled(
         unshown = {s.lane for s in newcomers} - {s.lane for s in newcomers if s.is_foreign}
         pool = replace(pool, counter=counter, until=None, suspects=pool.suspects | unshown)
     else:
-        pool = settled(scopes, _with_refused(pool, group, newcomers, latest), now)
+        favoured = _favoured(seen, group, lanes) - pool.proven
+        pool = settled(scopes, _with_refused(pool, favoured, newcomers, latest), now)
     # Where waits are brief, a stranger is slow to get out. So only endless tokens make a rule.
     is_sound = latest.is_one_off or not latest.is_brief
     is_open = any(p.is_open for p in pools) or (is_sound and _is_the_rule(scopes, seen, lanes))
@@ -55,16 +57,22 @@ def settled(scopes: ScopeMap, pool: Pool, now: float) -> Pool:
 
 
 def _with_refused(
-    pool: Pool, group: list[Sighting], newcomers: list[Sighting], latest: Sighting
+    pool: Pool, favoured: set[int], newcomers: list[Sighting], latest: Sighting
 ) -> Pool:
-    """Its suspects lose most if they don't belong: they had sent far more, or are latecomers."""
+    """Its suspects lose most if they don't belong: they were served far more, or are latecomers."""
     is_late = pool.lanes and latest.sent_at > pool.unsettled_until
-    runs = sorted({sighting.lane: sighting.run for sighting in group}.values())
-    # In a small quota all runs are short, and only one that stands alone says much.
-    usual = max(2 * median(runs), min(SHORT_RUN, 2 * max(runs[:-1], default=0) + 1))
-    suspects = {s.lane for s in newcomers if is_late or s.run > usual}
+    suspects = pool.suspects | favoured | {s.lane for s in newcomers if is_late}
     until = max(latest.open_by, latest.heard_at + ROUNDING)
-    return replace(pool, suspects=pool.suspects | suspects, unsettled_until=until)
+    return replace(pool, suspects=suspects, unsettled_until=until)
+
+
+def _favoured(seen: Sequence[Sighting], group: list[Sighting], lanes: set[int]) -> set[int]:
+    """A quota of their own would be as large as what they were served, and far over their share."""
+    served = Counter(s.lane for s in seen if s.lane in lanes and not s.is_refused)
+    for sighting in group:  # successes before the first refusal were not kept
+        served[sighting.lane] = max(served[sighting.lane], sighting.run)
+    usual = max(_LARGE_SHARE * served.total() / len(lanes), 1)
+    return {lane for lane, count in served.items() if count > usual}
 
 
 def _is_the_rule(scopes: ScopeMap, seen: Sequence[Sighting], lanes: set[int]) -> bool:

@@ -10,6 +10,7 @@ from delivery.learning.scopes.sightings import Sighting
 
 MOST_PARTS = 32  # endpoints set apart, on one route
 MOST_POOLS, MOST_MEMBERS, MOST_OUTSIDERS = 16, 256, 16
+_MOST_AUDITS = 64
 _SAME_WAIT, _NEWS_EVERY = 50, 1000
 _FIRST_DOUBT, _LONGEST_DOUBT = 30_000, 3_600_000
 
@@ -30,6 +31,14 @@ class Trial(Struct, frozen=True):
     needs_proof: bool = False  # brief waits would be slow to undo a wrong pool
     is_called: bool = False  # the others have been refused
     is_failing: bool = False  # a witness was served, so the pool ends with the trial
+
+
+class Audit(Struct, frozen=True, omit_defaults=True):
+    """How far the test of a lane's place in its pool has come. Any process may carry it on."""
+
+    passes: int = 0
+    goes_on_at: float = 0  # a refusal after a pass may only mean that its own quota is small
+    was_refused: bool = False  # after a rest
 
 
 class Pool(Struct, frozen=True):
@@ -73,6 +82,7 @@ class Division(Struct, frozen=True):
 class ScopeMap(Struct, frozen=True, omit_defaults=True):
     pools: tuple[Pool, ...] = ()
     divisions: dict[int, Division] = {}  # by route
+    audits: dict[int, Audit] = {}  # by lane, those that have begun
     doubts: int = 0  # how often a pool or a join of parts has proved wrong
     doubts_until: float = 0  # refusals alone join nothing before this
     forgotten_at: float = 0  # an operator has said that earlier sightings no longer hold
@@ -127,6 +137,12 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
             divisions[shown_by.route] = Division(id, parts)
         pools = tuple(replace(other, id=id) if other is pool else other for other in self.pools)
         return replace(self, pools=pools, divisions=divisions)
+
+    def with_audit(self, lane: int, audit: Audit | None) -> "ScopeMap":
+        if self.audits.get(lane) == audit:
+            return self
+        others = [pair for pair in self.audits.items() if pair[0] != lane][1 - _MOST_AUDITS :]
+        return replace(self, audits=dict([*others, (lane, audit)] if audit else others))
 
     def doubted(self, now: float) -> "ScopeMap":
         for_ms = min(_FIRST_DOUBT * 4 ** min(self.doubts, 8), _LONGEST_DOUBT)
