@@ -100,13 +100,15 @@ class Scoping:
             return None
         host, alarm = self._link.host(lane), last_alarm(decision)
         served_at = decision.answer.served_at
+        # A pool that has started afresh knows of its sends only by the replies retold to it.
+        last_sent_at = max(offer.last_sent_at, alarm.sent_at if alarm else 0)
         candidate = Candidate(
             lane.id,
             count,
             was_served=served_at is not None,
             wait=_full_for(offer, alarm),
             refused_at=alarm.heard_at if alarm else 0,
-            went_last=0 <= (served_at or -1) - offer.last_sent_at < _OVERTAKES_NONE_MS,
+            went_last=0 <= (served_at or -1) - last_sent_at < _OVERTAKES_NONE_MS,
         )
         if (due_ms := host.audits.due(host.scopes, host.seen, candidate, now_ms)) == math.inf:
             return None

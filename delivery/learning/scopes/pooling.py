@@ -71,7 +71,8 @@ def _favoured(seen: Sequence[Sighting], group: list[Sighting], lanes: set[int]) 
     served = Counter(s.lane for s in seen if s.lane in lanes and not s.is_refused)
     for sighting in group:  # successes before the first refusal were not kept
         served[sighting.lane] = max(served[sighting.lane], sighting.run)
-    usual = max(_LARGE_SHARE * served.total() / len(lanes), 1)
+    heard = {sighting.lane for sighting in seen} & lanes
+    usual = max(_LARGE_SHARE * served.total() / len(heard), 1)
     return {lane for lane, count in served.items() if count > usual}
 
 
