@@ -29,6 +29,7 @@ class Newcomers:
         self._out, self._served_at = 0, -math.inf
         self._unserved: set[int] = set()
         self._refused_at = -math.inf
+        self._passed: set[int] = set()
 
     def is_new(self, lane_id: int, now: float) -> bool:
         if (since := self._first_asked.get(lane_id)) is None:
@@ -68,12 +69,24 @@ class Newcomers:
             self._served_at = self._aged_at
         self._out -= count
 
+    def note_pass(self, lane_id: int, now: float) -> None:
+        """A lane that is served twice while a shared quota refuses is let go: it may not share."""
+        if not self._is_wary(now) or len(self._passed) >= _MOST_KNOWN:
+            self._passed.clear()
+        elif lane_id in self._passed:
+            self._first_asked[lane_id] = -math.inf
+        else:
+            self._passed.add(lane_id)
+
     def make_way(self, now: float) -> None:
         """A shared quota has refused one, and the lanes that haven't joined it yet may be next."""
         self._allowance, self._refused_at = max(self._allowance - 2, 1), now
 
     def _new_for_s(self, now: float) -> float:
-        return NEW_FOR_S * (2 if now < self._refused_at + WARY_FOR_S else 1)
+        return NEW_FOR_S * (2 if self._is_wary(now) else 1)
+
+    def _is_wary(self, now: float) -> bool:
+        return now < self._refused_at + WARY_FOR_S
 
     def _age(self, now: float) -> None:
         elapsed, self._aged_at = min(now - self._aged_at, 60), now

@@ -173,7 +173,10 @@ class Scoping:
     def _end_newness(self, ticket: Ticket, *, served: bool = False) -> None:
         if ticket.is_newcomers:
             ticket.is_newcomers = False
-            self._link.host(ticket.lane).newcomers.give_back(1, served=served)
+            newcomers = self._link.host(ticket.lane).newcomers
+            newcomers.give_back(1, served=served)
+            if served and not ticket.links:
+                newcomers.note_pass(ticket.lane.id, self._link.now())
 
     def _see(self, host: Host, entry: Entry) -> Sighting | None:
         ticket, before = entry.ticket, host.scopes

@@ -1,3 +1,5 @@
+import pytest
+
 from delivery.gate.newcomers import FIRST_ALLOWANCE, Newcomers
 
 
@@ -20,3 +22,14 @@ def test_once_the_host_has_served_many_a_new_lane_sends_its_few_jobs_at_once():
         for _ in range(sum(granted)):
             newcomers.give_back(1, served=True)
     assert next(lanes) < 2000
+
+
+@pytest.mark.parametrize(
+    ("passes", "is_new"), [([0.1], True), ([0.1, 0.2], False), ([0.1, 1.5], True)]
+)
+def test_a_lane_that_is_served_twice_while_others_are_refused_is_let_go(passes, is_new):
+    newcomers = arrived(20)
+    newcomers.make_way(0)
+    for now in passes:
+        newcomers.note_pass(7, now)
+    assert (newcomers.is_new(7, 1.6), newcomers.is_new(8, 1.6)) == (is_new, True)
