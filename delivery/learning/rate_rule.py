@@ -23,9 +23,8 @@ def adopt(fit: RateFit, evidence: Evidence) -> Pacing:
         sum(stretch.count for stretch in fit.agreeing),
         sum(stretch.length for stretch in fit.agreeing) * low,
     )
-    is_hardly_shown = not is_sure and borne_out_by < tuning.LEAST_EVIDENCE
-    if is_hardly_shown and _longest_wait(evidence) <= tuning.SECOND:
-        return search(tuning.SEARCH_FROM_FIT * low, case)
+    if not is_sure and _may_be_leftovers(low, borne_out_by, evidence):
+        return search(max(tuning.SEARCH_FROM_FIT * low, 1 / _longest_wait(evidence)), case)
     lost_time = max(case.now - block.first_refused - fit.depth / fit.low, 0)
     refusals = max(block.refusals + block.overshoot, tuning.FEWEST_REFUSALS)
     block_cost = lost_time * low + tuning.REFUSAL_WORTH * refusals
@@ -50,6 +49,17 @@ def search(rate: float, case: Case) -> Pacing:
     rule = RateRule(0, 2 * rate, 1, [0], [rate])
     _add_race(rule, tuning.CARE[0], case)
     return rule, Usage(rate, case.now + 1 / rate)
+
+
+def _may_be_leftovers(rate: float, borne_out_by: float, evidence: Evidence) -> bool:
+    """A few successes for each named wait may be what other clients left, who may soon be gone.
+
+    A slow bucket looks the same, and would be refused at every turn by one search after another.
+    """
+    wait, old = _longest_wait(evidence), evidence.case.rule
+    was_searching = isinstance(old, RateRule) and old.low == 0
+    is_slight = max(borne_out_by, rate * wait) < tuning.LEAST_EVIDENCE
+    return is_slight and (wait <= tuning.SECOND or not was_searching)
 
 
 def _slowest_possible(evidence: Evidence) -> float:

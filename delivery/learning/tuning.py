@@ -134,9 +134,7 @@ SAFETY = 0.99  # of the slowest rate that fits
 SLOWEST = 1 / (15 * MINUTE)  # so that a wrong fit never stops a lane for good
 GROWN_WAIT = 3 * SECOND  # more than rounding explains
 REGAINED_SHARE = 0.5  # the limit may have fallen meanwhile
-# So few successes between waits of a second may be what other clients left over. They earn no
-# creep: the search starts again, from so many times their rate.
-LEAST_EVIDENCE, SEARCH_FROM_FIT = 8, 1.2
+LEAST_EVIDENCE, SEARCH_FROM_FIT = 8, 1.2  # after fewer successes, a search starts just over the fit
 LEAST_DOUBT = 0.02  # the range is never taken to be narrower
 BURST_KEPT, BURST_SPARED = 0.95, 5  # a burst stays under the depth by this share and count
 DEEP = 25  # a shallower bucket saves too little during a block to be worth a burst

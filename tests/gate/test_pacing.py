@@ -6,7 +6,7 @@ from statistics import quantiles
 
 import pytest
 
-from tests.simulation.limiters import FixedWindow, Limiter, SlidingCounter, epoch
+from tests.simulation.limiters import Bucket, FixedWindow, Limiter, SlidingCounter, epoch
 from tests.simulation.scenarios import backlogs, draw, others
 from tests.simulation.simulator import Scenario, simulate
 
@@ -138,6 +138,11 @@ def test_waits_that_leave_out_their_own_refusal_do_not_shut_a_lane_for_good(redi
     limiter = Limiter([SlidingCounter(49, 60)], counts_refused=True, waits_fall_short=True)
     outcome = simulate(Scenario(limiter, 200), redis, seed=2)
     assert not outcome.unfinished
+
+
+def test_a_slow_bucket_is_not_searched_without_end(redis):
+    outcome = simulate(Scenario(Limiter([Bucket(2, 40)]), 200, latency_s=0.2), redis, seed=1)
+    assert outcome.refusals_per_job < 0.15
 
 
 def test_the_window_behind_a_lockout_is_found(redis):

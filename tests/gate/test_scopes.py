@@ -79,6 +79,17 @@ def test_a_budget_that_one_lanes_burst_could_spend_is_still_found_shared(redis, 
     assert outcome.pace >= 0.9
 
 
+@pytest.mark.parametrize(
+    ("terms", "name", "seed"),
+    [
+        (Terms(20, 1, 606, 0.2, shape="clock"), "four routes", 111),
+        (Terms(80, 1, 1224, 0.01, tokens=12, shape="bucket"), "an organisation", 101),
+    ],
+)
+def test_no_lane_keeps_to_what_the_others_once_left_it(redis, terms, name, seed):
+    assert simulate(scopes.scopes(terms)[f"Retry-After: {name}"], redis, seed).pace > 0.65
+
+
 def test_routes_that_start_one_after_another_do_not_overrun_their_budget(redis):
     scenario = scopes.scopes(Terms(jobs=420, latency_s=0.06))["announced: four routes"]
     for request in scenario.requests:

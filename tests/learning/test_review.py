@@ -104,12 +104,17 @@ def test_a_young_window_is_tested_again_within_twice_its_age(age_s, rest_s):
     assert rule.test_after == pytest.approx((age_s + rest_s) * 1000)
 
 
-@pytest.mark.parametrize(("wait_s", "searches"), [(1, True), (2, False), (None, False)])
-def test_a_few_successes_between_brief_waits_settle_no_rate(wait_s, searches):
+@pytest.mark.parametrize(
+    ("wait_s", "searches"), [(1, [True, True]), (2, [False, True]), (None, [False, False])]
+)
+def test_a_few_successes_between_named_waits_settle_no_rate(wait_s, searches):
     history = History()
-    history.block(evenly(0, 10, 200), 0.15, wait_s=wait_s)
-    rule = history.block([1.1, 1.11], 1.2, wait_s=wait_s).rule
-    assert (rule.low == 0) == searches
+    history.block(evenly(0, 10, 200), 0.15, wait_s=wait_s)  # which starts a search
+    rules = [
+        history.block(served, served[-1] + 0.1, wait_s=wait_s).rule
+        for served in ([1.1, 1.11], [4.5])
+    ]
+    assert [rule.low == 0 for rule in rules] == searches
 
 
 def test_a_served_test_ends_the_window_and_a_later_finding_does_not_bring_it_back():

@@ -421,6 +421,20 @@ def test_a_member_in_good_standing_must_pass_in_two_holds():
         assert pools(scopes) == [members]
 
 
+@pytest.mark.parametrize(("sent_at", "is_failing"), [(480, False), (520, True)])
+def test_a_witness_testifies_only_by_what_it_sent_once_called(sent_at, is_failing):
+    scopes = pooled(1, 2, 3, trial=Trial(1, 0, 2000, called_at=500))
+    [pool] = learn([Sighting(1, 1, 0, sent_at, 700)], scopes).pools
+    assert pool.trial.is_failing == is_failing
+
+
+@pytest.mark.parametrize(("suspects", "proven"), [(set(), {1}), ({1}, set())])
+def test_a_trial_proves_no_suspect(suspects, proven):
+    scopes = pooled(1, 2, 3, trial=Trial(1, 0, 2000, called_at=500), suspects=frozenset(suspects))
+    [pool] = learn([reply(1, True, 600)], scopes).pools
+    assert (pool.trial, pool.proven) == (None, proven)
+
+
 def test_a_trial_that_has_just_run_out_lets_no_crowd_of_probes_through():
     scopes, cause = pooled(1, 2, 3, trial=Trial(1, 0, 1500)), refused(2, 1000)
     asker = Sighting(1, 3, 0, 1501, 1501)

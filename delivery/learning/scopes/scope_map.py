@@ -29,8 +29,12 @@ class Trial(Struct, frozen=True):
     begins: float
     ends: float
     needs_proof: bool = False  # brief waits would be slow to undo a wrong pool
-    is_called: bool = False  # the others have been refused
+    called_at: float | None = None  # when the others were refused
     is_failing: bool = False  # a witness was served, so the pool ends with the trial
+
+    @property
+    def is_called(self) -> bool:
+        return self.called_at is not None
 
 
 class Audit(Struct, frozen=True, omit_defaults=True):

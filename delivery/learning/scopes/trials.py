@@ -23,16 +23,19 @@ def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None
     if not (trial := pool.trial_at(now)) or latest.sent_at < trial.begins:
         return None
     if not latest.is_refused:
-        if trial.is_failing or not (trial.is_called and latest.lane == trial.witness):
+        # Calls are not kept back, so the witness may have had some under way.
+        is_testimony = trial.called_at is not None and latest.sent_at >= trial.called_at
+        if trial.is_failing or not (is_testimony and latest.lane == trial.witness):
             return None
         return replace(pool, trial=replace(trial, is_failing=True, ends=now + _OTHER_WITNESSES))
     if not pool.covers(latest):
         return None
     if _was_left_nothing(pool, seen, latest):
-        return replace(pool, trial=None, proven=pool.proven | {latest.lane})
+        # A suspect may have rested for less than a window of its own, so its audit must decide.
+        return replace(pool, trial=None, proven=pool.proven | ({latest.lane} - pool.suspects))
     if trial.is_called:
         return None
-    return replace(pool, trial=replace(trial, is_called=True, ends=now + _SHORTEST))
+    return replace(pool, trial=replace(trial, called_at=now, ends=now + _SHORTEST))
 
 
 def _was_left_nothing(pool: Pool, seen: Sequence[Sighting], refusal: Sighting) -> bool:
