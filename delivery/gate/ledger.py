@@ -161,6 +161,7 @@ class Ledger:
                 Note.lead_for(decision.distance_ms),
                 offer.count,
                 mark.rested_after,
+                decision.answer.served_at is not None,
             )
             for place, delay in enumerate(offer.delays or [0.0] * offer.count, 1)
         ]

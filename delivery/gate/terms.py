@@ -64,6 +64,7 @@ class Ticket(Struct, eq=False, gc=False):
     lead_ms: float = 0.0  # how long before its send time it checks that it may still go
     batch: int = 1  # how many were granted with it
     rested_after: int = 0  # the serial of the last that left before its lane paused
+    was_served: bool = False  # its lane, ever before
     stage: Stage = Stage.BOOKED
     links: tuple["Ticket", ...] = ()  # for the other quotas in its chain
     probe: Probe | None = None

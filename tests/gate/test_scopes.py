@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -88,6 +89,11 @@ def test_a_budget_that_one_lanes_burst_could_spend_is_still_found_shared(redis, 
 )
 def test_no_lane_keeps_to_what_the_others_once_left_it(redis, terms, name, seed):
     assert simulate(scopes.scopes(terms)[f"Retry-After: {name}"], redis, seed).pace > 0.65
+
+
+def test_many_workers_still_find_that_tokens_do_not_divide_a_quota(redis):
+    scenario = scopes.draw("steady arrivals", 25)["Retry-After: ever-new tokens"]
+    assert simulate(replace(scenario, workers=6), redis, 25).refusals_per_job < 0.2
 
 
 def test_routes_that_start_one_after_another_do_not_overrun_their_budget(redis):

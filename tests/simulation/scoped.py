@@ -46,6 +46,7 @@ class Scoped:
     requests: list[Request]
     quotas: list[tuple[Limiter, object]]
     latency_s: float = 0.03
+    workers: int = 2
 
 
 @dataclass
@@ -110,7 +111,7 @@ def ideal_time(scenario, start):
 
 
 class Simulation:
-    """Two workers and a web process."""
+    """Some workers and a web process."""
 
     def __init__(self, scenario, redis, seed, learns):
         self.scenario, self.redis, self.start = scenario, redis, clock()
@@ -132,7 +133,10 @@ class Simulation:
 
     async def run(self):
         async with asyncio.TaskGroup() as self.tasks:
-            web, *workers = (Gate(self.redis, on_event=lambda *_: None, clock=clock) for _ in "abc")
+            web, *workers = (
+                Gate(self.redis, on_event=lambda *_: None, clock=clock)
+                for _ in range(1 + self.scenario.workers)
+            )
             endless = [gate.run() for gate in (web, *workers)]
             endless += [self.arrive(web), *map(self.work, workers)]
             self.running = set(map(self.tasks.create_task, endless))

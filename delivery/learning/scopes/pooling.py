@@ -80,13 +80,8 @@ def _is_the_rule(scopes: ScopeMap, seen: Sequence[Sighting], lanes: set[int]) ->
     """Whether credentials don't seem to divide this host's quota at all."""
     if len(lanes) < _OPENS_AT * (1 + scopes.doubts) or any(p.is_open for p in scopes.pools):
         return False
-    # A lane's first reply may have come too soon to join it to any.
-    retried = {s.lane for s in seen if s.is_refused}
-    witnesses = {
-        s.lane
-        for s in seen
-        if s.lane in lanes or s.may_be_anothers or (s.sent > 1 and s.lane not in retried)
-    }
+    # A lane that has yet to be served may only have been too soon, or too late, to join.
+    witnesses = {s.lane for s in seen if s.lane in lanes or s.was_served}
     return len(witnesses & lanes) >= _OPENING_SHARE * len(witnesses)
 
 

@@ -52,6 +52,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     company: int = 1  # the most of those that it may have overtaken or been overtaken by, and it
     run: int = 0  # those that its lane has surely been served since it last paused
     rested_after: int = 0  # `sent` before that pause
+    was_served: bool = False  # its lane, before it was sent
     is_one_off: bool = False  # its lane has had no other request, as where tokens are never reused
     is_foreign: bool = False  # its counter has fallen by more than those requests
 
