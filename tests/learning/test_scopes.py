@@ -255,6 +255,13 @@ def test_in_a_small_quota_a_few_successes_make_a_suspect(successes, suspects):
     assert [pool.suspects for pool in learn(seen).pools] == [suspects]
 
 
+@pytest.mark.parametrize(("was_served", "is_open"), [(False, True), (True, False)])
+def test_sixteen_lanes_make_no_rule_while_many_others_keep_being_served(was_served, is_open):
+    others = [replace(served(lane, 0), sent=5, was_served=was_served) for lane in range(50, 60)]
+    [pool] = learn(others + refusals_after([0] * 16)).pools
+    assert pool.is_open == is_open
+
+
 def test_a_lane_that_leaves_the_others_nothing_joins_as_a_suspect():
     assert [pool.suspects for pool in learn(refusals_after([0, 1, 40, 0])).pools] == [{2}]
 
