@@ -144,6 +144,8 @@ class Ledger:
             # Doubt about the time that the limit has left no room for comes out of the grace.
             uncovered = max(clock.doubt_ms - NEAR_MS - decision.distance_ms, 0)
             stale_at = granted_at + (offer.grace - uncovered) / 1000
+        lead_ms = Note.lead_for(decision.distance_ms)
+        was_served = decision.answer.served_at is not None
         tickets = [
             Ticket(
                 lane,
@@ -158,10 +160,10 @@ class Ledger:
                 mark.bytes + place * ask.size,
                 mark.crowd + place,
                 clock.doubt_ms,
-                Note.lead_for(decision.distance_ms),
+                lead_ms,
                 offer.count,
                 mark.rested_after,
-                decision.answer.served_at is not None,
+                was_served,
             )
             for place, delay in enumerate(offer.delays or [0.0] * offer.count, 1)
         ]

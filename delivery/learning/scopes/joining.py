@@ -9,7 +9,6 @@ from itertools import combinations, pairwise, product
 from delivery.learning.scopes.pooling import pooled, settled
 from delivery.learning.scopes.scope_map import ScopeMap
 from delivery.learning.scopes.sightings import (
-    SHORT_RUN,
     Counter,
     Sighting,
     are_two_counters,
@@ -23,6 +22,7 @@ _READINGS = 5  # that must count down as one; more are wanted where that has mis
 _NEARBY = 32  # readings further than this from the latest are left out
 _WIDEST_STEP = 5  # other processes hear the readings in between
 _HANDOVERS = 3  # how often the countdown must pass from one side to another
+_SHORT_RUN = 4  # so few successes may be what others left over
 _LONG_RUN = 8  # successes, beside which a refusal costs little
 _ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
@@ -134,7 +134,7 @@ def _best_left_apart(
         if lane in outsiders:
             return served[lane] * others >= len(successes) - served[lane]
         rest = total - run
-        return min(run, rest) > SHORT_RUN and run > min(2 * rest / others, long_run)
+        return min(run, rest) > _SHORT_RUN and run > min(2 * rest / others, long_run)
 
     free = {lane for lane in runs if lane in outsiders or not scopes.pool_of(lane)}
     apart = {lane for lane in free if is_well_off(lane, runs[lane])}

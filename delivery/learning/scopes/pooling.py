@@ -1,6 +1,6 @@
 """How a pool changes, once sightings have shown that lanes do or don't share a quota."""
 
-from collections import Counter
+import collections
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -68,7 +68,7 @@ def _with_refused(
 
 def _favoured(seen: Sequence[Sighting], group: list[Sighting], lanes: set[int]) -> set[int]:
     """A quota of their own would be as large as what they were served, and far over their share."""
-    served = Counter(s.lane for s in seen if s.lane in lanes and not s.is_refused)
+    served = collections.Counter(s.lane for s in seen if s.lane in lanes and not s.is_refused)
     for sighting in group:  # successes before the first refusal were not kept
         served[sighting.lane] = max(served[sighting.lane], sighting.run)
     heard = {sighting.lane for sighting in seen} & lanes

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 LOW_SHARE, LOW_COUNT = 0.15, 20
 ROUNDING = 1000  # waits and resets are mostly given in whole seconds
-SHORT_RUN = 4  # so few successes may be what others left over
 _ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
 _SAME_BLOCK = 1000  # of refusals that name no wait
 
