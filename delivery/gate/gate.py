@@ -93,6 +93,9 @@ class Gate:
         if not (newcomers and newcomers.is_new(lane.id, self._link.now())):
             return await self._grant_in_turn(lane, ask, count)
         await asyncio.sleep(0)  # so that the lanes of one round are known to have come together
+        if newcomers.is_crowded(self._link.now()):
+            now_ms = self._link.gate_ms() or (await self._consult(lane, Ask(0, 0)))[0].now_ms
+            newcomers.processes = self._link.host(lane).count_starters(self._link.process, now_ms)
         allowed = newcomers.take(lane.id, count, self._link.now())
         grant = Grant([], 0, RAMPING_UP, _UNASKED)
         try:
@@ -182,6 +185,7 @@ class Gate:
         return await self._grant(lane, ask, waiting, turns)
 
     async def _grant(self, lane: Lane, ask: Ask, waiting: int, turns: Turns | None = None) -> Grant:
+        scopes = lane.host and self._link.host(lane).scopes
         decision, tickets = await self._consult(lane, ask)
         offer = decision.offer
         wait_s = offer.ask_again and offer.ask_again / 1000
@@ -193,8 +197,6 @@ class Gate:
         if offer.cause:
             if probe := self._scoping.take_probe(lane, decision, waiting):
                 _, grant.tickets = await self._consult(lane, Ask(1, ask.size), probe)
-                if not probe.ration and grant.tickets and grant.tickets[0].crowd > 1:
-                    self.release(grant.tickets.pop())  # another process is auditing it
             if probe := self._scoping.plan_probe(lane, decision, waiting):
                 due_in_s = max(probe.due_ms - decision.now_ms, PROBE_POLL_MS) / 1000
                 grant.ask_again_s = min(wait_s or math.inf, due_in_s)
@@ -202,7 +204,12 @@ class Gate:
                 grant.ask_again_s = None
             elif cause := cause_of(decision):
                 grant.held_for = cause.endpoint
-        if ask.chain and not grant.tickets and self._link.host(lane).version != ask.version:
+        if (
+            ask.chain
+            and not grant.tickets
+            and lane.host
+            and self._link.host(lane).scopes is not scopes
+        ):
             grant.ask_again_s = PROBE_POLL_MS / 1000  # what held it may no longer be its quota
         return grant
 

@@ -1,108 +1,116 @@
-"""What one process knows of one host: its copy of the map, and the replies that it has seen."""
+"""What one process knows of one host: its copy of the record, and the replies that were seen."""
 
 import math
-import secrets
-from collections import OrderedDict, deque
+from bisect import insort
+from collections import OrderedDict
 from collections.abc import Callable
+from operator import attrgetter
 
-import msgspec
-
+from delivery.gate.feeds import Feed
 from delivery.gate.newcomers import Newcomers
-from delivery.gate.state import MAP_VERSION_LENGTH
+from delivery.gate.records import Edit, Record, Replica
 from delivery.gate.terms import Lane, Probe
 from delivery.gate.turns import Turns
-from delivery.gate.wire import Proposal
+from delivery.gate.wire import HostNote, Posts
 from delivery.learning.scopes import Counter, ScopeMap, Sighting, revise
-from delivery.learning.scopes.audits import Audits
 from delivery.learning.scopes.joining import joined
-from delivery.learning.scopes.probes import Probes
 from delivery.learning.scopes.sightings import ROUNDING, shows_other_spenders, was_crowded_out
 
 MOST_SIGHTINGS = 128
 _MOST_LINES, _MOST_READERS = 64, 1024
-_FEW_LANES = 4
 _WATCHFUL_MS = 60_000  # for so long after an alarming reply, plain successes are evidence too
-
-
-def key_of(host: int) -> str:
-    return f"gate:host:{host}"
-
-
-def map_from(text: str) -> ScopeMap:
-    try:
-        return msgspec.json.decode(text[MAP_VERSION_LENGTH:] or "{}", type=ScopeMap)
-    except msgspec.DecodeError:  # another version's
-        return ScopeMap()
-
-
-def text_of(scopes: ScopeMap) -> str:
-    return secrets.token_hex(MAP_VERSION_LENGTH // 2) + msgspec.json.encode(scopes).decode()
+_HEARD_AT = attrgetter("heard_at")
 
 
 class Host:
-    def __init__(self, id: int, on_change: Callable[["Host"], None]) -> None:
-        self.name, self._on_change = str(id), on_change
-        self.scopes, self.version = ScopeMap(), ""
-        self.seen: deque[Sighting] = deque(maxlen=MOST_SIGHTINGS)
+    def __init__(self, id: int, on_news: Callable[["Host"], None]) -> None:
+        """`on_news` is called when it should be part of the next trip to Redis."""
+        self.name, self._on_news = str(id), on_news
+        self.replica, self.newcomers = Replica(), Newcomers()
+        self.seen: list[Sighting] = []  # by any process
         self.watchful_until = 0.0
-        self.newcomers, self.probes, self.audits = Newcomers(), Probes(), Audits()
-        self._proposal: Proposal | None = None
+        self._feed = Feed()
         # By link and endpoint, the first reading of its window and the latest.
         self._readings: OrderedDict[tuple[int, int], tuple[Sighting, Sighting]] = OrderedDict()
         self._turns: dict[int, Turns] = {}
         self._alike = 0  # of the latest sightings, how many are of one lane and endpoint
 
-    def adopt(self, text: str, now_ms: float) -> None:
-        """Redis's map wins. What it lacks is found again from the next sightings."""
-        before, self.scopes = self.scopes, map_from(text)
-        self.version, self._proposal = text[:MAP_VERSION_LENGTH], None
-        if self.scopes.forgotten_at > before.forgotten_at:
+    @property
+    def record(self) -> Record:
+        return self.replica.record
+
+    @property
+    def scopes(self) -> ScopeMap:
+        return self.replica.record.scopes
+
+    def edit(self, edit: Edit, *, is_claim: bool = False) -> None:
+        self.replica.edit(edit, is_claim=is_claim)
+        self._on_news(self)
+
+    def change(self, changed: Callable[[ScopeMap], ScopeMap]) -> None:
+        """The function is called again if another process changes the map first."""
+        before = self.scopes
+        after = changed(before)
+
+        def edit(record: Record) -> None:
+            record.scopes = after if record.scopes is before else changed(record.scopes)
+
+        if after is not before:
+            self.edit(edit)
+
+    def catch_up(self) -> None:
+        """The next trip brings what other processes have seen."""
+        self._on_news(self)
+
+    def take_note(self) -> HostNote:
+        proposal = self.replica.take_proposal()
+        return HostNote(self.name, self._feed.cursor, self._feed.take_post(), proposal)
+
+    def hear(self, text: str | None, posts: Posts | None, now_ms: float, now: float) -> None:
+        """What a trip has brought: the record if it has changed, and the others' sightings."""
+        before = self.scopes
+        self.replica.settle(text)
+        if self.replica.is_ahead:
+            self._on_news(self)
+        if (forgotten_at := self.scopes.forgotten_at) > before.forgotten_at:
             self.seen.clear()
-            self.probes, self.audits = Probes(), Audits()
-        elif (told := self.scopes.refusal) and now_ms < told.open_by + ROUNDING:
-            self._compare_refusals(told)
-
-    def _compare_refusals(self, told: Sighting) -> None:
-        if told not in self.seen:
-            self.seen.append(told)
-            self._alike = 0
-            latest = {other.lane: other for other in self.seen if other.is_refused}
-            for refusal in list(latest.values())[-_FEW_LANES - 1 :]:
-                if refusal is not told:
-                    self.change(joined(self.scopes, self.seen, refusal) or self.scopes)
-
-    def change(self, scopes: ScopeMap) -> None:
-        if scopes is not self.scopes:
-            text = text_of(scopes)
-            replaces = self._proposal.replaces if self._proposal else self.version
-            self.scopes, self.version = scopes, text[:MAP_VERSION_LENGTH]
-            self._proposal = Proposal(self.name, replaces, text)
-            self._on_change(self)
-
-    def take_proposal(self) -> Proposal | None:
-        proposal, self._proposal = self._proposal, None
-        return proposal
+        told = [s for s in self._feed.read(posts) if s.heard_at > forgotten_at] if posts else []
+        for sighting in told:
+            self._keep(sighting)
+            insort(self.seen, sighting, key=_HEARD_AT)
+        del self.seen[:-MOST_SIGHTINGS]
+        refusals = [s for s in told if s.is_refused and now_ms < s.open_by + ROUNDING]
+        for refusal in refusals:
+            if self.scopes.pool_of(refusal.lane):
+                self.newcomers.make_way(now)
+        # Processes that were refused at the same moment each lacked the other's evidence.
+        if refusals:
+            seen = self.seen.copy()
+            self.change(lambda scopes: joined(scopes, seen, refusals[-1]) or scopes)
 
     def see(self, sighting: Sighting, link_id: int, cause: Sighting | None = None) -> None:
         """The link gave its `serial`. `cause` is of the hold that a probe went through."""
-        seen = self.seen
-        if cause and cause not in seen:
-            seen.append(cause)
-        if not sighting.is_refused:
-            self.audits.earn()
-        if sighting.is_alarming:
-            self.watchful_until = sighting.heard_at + _WATCHFUL_MS
-        self._alike = self._alike + 1 if seen and seen[-1].member == sighting.member else 1
-        is_alone = self._alike > len(seen) and not self.scopes.pools
+        if cause and cause not in self.seen:
+            self.seen.append(cause)
+        self._keep(sighting)
+        is_alone = self._alike > len(self.seen) and not self.scopes.pools
         if sighting.counter:
             self._check_for_others(sighting, sighting.counter, (link_id, sighting.endpoint))
-        seen.append(sighting)
-        scopes = self.scopes.unexpired(sighting.heard_at)
-        scopes = scopes if is_alone else revise(scopes, seen, sighting)
-        # A process that serves many lanes has evidence enough, and would change the map too often.
-        if sighting.may_be_anothers and len({other.lane for other in seen}) <= _FEW_LANES:
-            scopes = scopes.with_refusal(sighting)
-        self.change(scopes)
+        self.seen.append(sighting)
+        del self.seen[:-MOST_SIGHTINGS]
+        self._feed.tell(sighting)
+        self._on_news(self)
+        if not is_alone:
+            seen, now_ms = self.seen.copy(), sighting.heard_at
+            self.change(lambda scopes: revise(scopes.unexpired(now_ms), seen, sighting))
+
+    def _keep(self, sighting: Sighting) -> None:
+        if not sighting.is_refused:
+            self.record.audits.earn()
+        if sighting.is_alarming:
+            self.watchful_until = max(self.watchful_until, sighting.heard_at + _WATCHFUL_MS)
+        is_alike = self.seen and self.seen[-1].member == sighting.member
+        self._alike = self._alike + 1 if is_alike else 1
 
     def _check_for_others(
         self, sighting: Sighting, counter: Counter, reader: tuple[int, int]
@@ -115,10 +123,16 @@ class Host:
         if len(self._readings) > _MOST_READERS:
             self._readings.popitem(last=False)
 
+    def count_starters(self, process: str, now_ms: float) -> int:
+        """Counts this process among those that have a crowd of new lanes. How many have?"""
+        if self.record.starters.get(process, 0) <= now_ms:
+            self.edit(lambda record: record.add_starter(process, now_ms))
+        return len(self.record.starters)
+
     def plan_probe(self, lane: Lane, cause: Sighting, now_ms: float, count: int) -> Probe | None:
         """When a request of this lane and endpoint may test the hold, if ever."""
         asker = Sighting(lane.route_id, lane.id, lane.endpoint, now_ms, now_ms)
-        due_ms, ration = self.probes.due(self.scopes, self.seen, cause, asker, count > 1)
+        due_ms, ration = self.record.probes.due(self.scopes, self.seen, cause, asker, count > 1)
         return Probe(cause, lane.endpoint, due_ms, ration) if due_ms < math.inf else None
 
     def turns(self, quota_id: int) -> Turns:

@@ -13,10 +13,10 @@ from redis import Redis
 
 from delivery.gate import wire
 from delivery.gate.chains import chain_of
-from delivery.gate.hosts import key_of, map_from, text_of
 from delivery.gate.link import MOST_LANES_A_TRIP
+from delivery.gate.records import Record, key_of, record_from, text_of
 from delivery.gate.script import SCRIPT
-from delivery.gate.state import MAP_LIFE_MS, StoredLane, TrackedBudget
+from delivery.gate.state import RECORD_LIFE_MS, StoredLane, TrackedBudget
 from delivery.gate.summaries import learned_about
 from delivery.gate.terms import Lane
 from delivery.learning.scopes import ScopeMap
@@ -96,7 +96,7 @@ def forget_scopes(redis: Redis, lanes: Sequence[Lane], *, now_s: float | None = 
     for host, scopes in _maps_of(redis, lanes).items():
         if of_host := [lane for lane in lanes if lane.host == host != 0]:
             rest = scopes.forgetting(of_host[0].route_id, [lane.id for lane in of_host], now_ms)
-            redis.set(key_of(host), text_of(rest), px=MAP_LIFE_MS)
+            redis.set(key_of(host), text_of(Record(rest)), px=RECORD_LIFE_MS)
             knew_any |= (rest.pools, rest.divisions) != (scopes.pools, scopes.divisions)
     return knew_any
 
@@ -104,7 +104,8 @@ def forget_scopes(redis: Redis, lanes: Sequence[Lane], *, now_s: float | None = 
 def _maps_of(redis: Redis, lanes: Sequence[Lane]) -> dict[int, ScopeMap]:
     hosts = list({lane.host for lane in lanes})
     texts = cast(list[bytes | None], redis.mget(map(key_of, hosts))) if hosts else []
-    return {host: map_from((text or b"").decode()) for host, text in zip(hosts, texts, strict=True)}
+    records = (record_from((text or b"").decode()) for text in texts)
+    return {host: record.scopes for host, record in zip(hosts, records, strict=True)}
 
 
 def _learning_links(lane: Lane, scopes: ScopeMap) -> list[Lane]:

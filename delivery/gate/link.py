@@ -54,10 +54,10 @@ class Link:
         self._gauges = Gauges()
         self._redis = redis
         self._on_event = on_event
-        self._process = secrets.token_hex(4)
+        self.process = secrets.token_hex(4)
         self._untold: dict[int, Ledger] = {}
         self._hosts: dict[int, Host] = {}
-        self._proposing: set[Host] = set()
+        self._stirred: set[Host] = set()  # those that are part of the next trip
         self._trips: asyncio.Task[None] | None = None
         self._linger: asyncio.TimerHandle | None = None
 
@@ -83,7 +83,7 @@ class Link:
         if (host := self._hosts.get(lane.host)) is None:
             if len(self._hosts) >= MOST_HOSTS:
                 del self._hosts[next(iter(self._hosts))]
-            host = self._hosts[lane.host] = Host(lane.host, self._proposing.add)
+            host = self._hosts[lane.host] = Host(lane.host, self._stirred.add)
         return host
 
     def gate_ms(self) -> float:
@@ -110,7 +110,7 @@ class Link:
 
     async def _make_trips(self) -> None:
         try:
-            while self._untold or self.is_down:
+            while self._untold or self._stirred or self.is_down:
                 batch = list(islice(self._untold, MOST_LANES_A_TRIP))
                 await self._exchange([self._untold.pop(lane_id) for lane_id in batch])
                 # Those just answered get their turn, so that what they say next shares a trip.
@@ -123,13 +123,13 @@ class Link:
         distance_ms = math.ceil(clock.distance_ms)
         ledgers.sort(key=lambda ledger: not ledger.lane.serves)  # before the asks that name them
         taken = [ledger.take_note(asked_at, distance_ms, self._gauges) for ledger in ledgers]
-        answers = await self._send([note for note, _ in taken])
+        hosts = list(self._stirred)
+        self._stirred.clear()
+        answers = await self._send([note for note, _ in taken], [h.take_note() for h in hosts])
         if answers:
             clock.observe(answers.now, asked_at, self.now())
             self._warn_if_too_far()
-            for name, text in answers.maps.items():
-                if host := self._hosts.get(int(name)):
-                    host.adopt(text, answers.now)
+            self._tell_hosts(hosts, answers)
         for place, (ledger, (_, listeners)) in enumerate(zip(ledgers, taken, strict=True)):
             if answers is None:
                 ledger.keep_hold(ledger.in_transit, self.now())
@@ -146,6 +146,12 @@ class Link:
                 self._untold[ledger.lane.id] = ledger
             if not ledger.holds_tickets and ledger.lane.id not in self._untold:
                 del self.ledgers[ledger.lane.id]
+
+    def _tell_hosts(self, hosts: list[Host], answers: wire.Answers) -> None:
+        posts = dict(zip(hosts, answers.posts, strict=True))
+        outdated = filter(None, (self._hosts.get(int(name)) for name in answers.records))
+        for host in {*posts, *outdated}:
+            host.hear(answers.records.get(host.name), posts.get(host), answers.now, self.now())
 
     def _warn_if_too_far(self) -> None:
         if self._gate_clock.distance_ms >= FARTHEST_MS and not self._has_warned_of_distance:
@@ -164,9 +170,11 @@ class Link:
         if answer.fault:
             log.error("The gate met a fault on lane %s: %s", lane.id, answer.fault)
 
-    async def _send(self, notes: list[wire.Note]) -> wire.Answers | None:
+    async def _send(
+        self, notes: list[wire.Note], hosts: list[wire.HostNote]
+    ) -> wire.Answers | None:
         try:
-            answers = wire.decode_answers(await self._run_script(notes))
+            answers = wire.decode_answers(await self._run_script(notes, hosts))
         except Exception as error:  # whatever went wrong, those who wait must hear of it
             if not self.is_down:
                 unforeseen = not isinstance(error, RedisError | OSError)
@@ -176,18 +184,17 @@ class Link:
         self.is_down = False
         return answers
 
-    async def _run_script(self, notes: list[wire.Note]) -> Any:
+    async def _run_script(self, notes: list[wire.Note], hosts: list[wire.HostNote]) -> Any:
         now = self._held_clock() if self._held_clock else None
         arguments = wire.script_arguments(
             "exchange",
             notes,
             now,
-            self._process,
+            self.process,
             random.getrandbits(31),
             self.gate_ms(),
-            [proposal for host in self._proposing if (proposal := host.take_proposal())],
+            hosts,
         )
-        self._proposing.clear()
         run = self._redis.execute_command
         try:
             return await run("EVALSHA", SCRIPT_SHA, 0, *arguments)

@@ -8,7 +8,7 @@ import math
 from collections import OrderedDict, deque
 from random import random
 
-FIRST_ALLOWANCE = 8  # requests in flight, for one process
+FIRST_ALLOWANCE = 8  # requests in flight, which the processes divide among them
 # It grows gently until about a hundred requests have shown no small quota.
 GENTLE_UP_TO, GENTLY, BRISKLY = 18, 1 / 8, 1 / 2
 SILENCE_S = 0.15  # while replies take longer than this, it grows with time
@@ -23,6 +23,9 @@ _MOST_SHARES = 16  # smaller ones would have each of many lanes come back for ev
 
 class Newcomers:
     def __init__(self) -> None:
+        self.processes = (
+            1  # that have a crowd of new lanes. Each takes the others to fare as it does
+        )
         self._first_asked: OrderedDict[int, float] = OrderedDict()
         self._arrivals: deque[float] = deque(maxlen=_MOST_KNOWN)
         self._allowance, self._aged_at = float(FIRST_ALLOWANCE), -math.inf
@@ -33,7 +36,8 @@ class Newcomers:
 
     def is_new(self, lane_id: int, now: float) -> bool:
         if (since := self._first_asked.get(lane_id)) is None:
-            since = self._first_asked[lane_id] = now
+            # Were they all let go at one moment, their first bursts would be one flood.
+            since = self._first_asked[lane_id] = now - random() * NEW_FOR_S / 2
             self._arrivals.append(now)
             if len(self._unserved) < _MOST_KNOWN:
                 self._unserved.add(lane_id)
@@ -41,16 +45,20 @@ class Newcomers:
                 self._first_asked.popitem(last=False)
         return now - since <= self._new_for_s(now)
 
+    def is_crowded(self, now: float) -> bool:
+        while self._arrivals and now - self._arrivals[0] > self._new_for_s(now):
+            self._arrivals.popleft()
+        return len(self._arrivals) >= CROWD
+
     def take(self, lane_id: int, count: int, now: float) -> int:
         """How many of its jobs a new lane may send."""
         self._age(now)
-        while self._arrivals and now - self._arrivals[0] > self._new_for_s(now):
-            self._arrivals.popleft()
-        if len(self._arrivals) >= CROWD:
+        if self.is_crowded(now):
+            own = max(self._allowance / self.processes, 1)
             # A lane's first request tells most, so room is kept for those that have sent none.
-            kept = 0 if lane_id in self._unserved else min(len(self._unserved), self._allowance / 2)
-            room = max(int(self._allowance - kept) - self._out, 0)
-            share = int(self._allowance) // min(len(self._arrivals), _MOST_SHARES)
+            kept = 0 if lane_id in self._unserved else min(len(self._unserved), own / 2)
+            room = max(int(own - kept) - self._out, 0)
+            share = int(own) // min(len(self._arrivals), _MOST_SHARES)
             count = min(count, room, max(share, 1))
         else:
             self._unserved &= {lane_id}
@@ -64,8 +72,9 @@ class Newcomers:
         return _SOONEST_S + min(len(self._unserved) * _APART_S, _LATEST_S) * random()
 
     def give_back(self, count: int, *, served: bool = False) -> None:
-        if served and self._out >= self._allowance / 2:
-            self._allowance += GENTLY if self._allowance < GENTLE_UP_TO else BRISKLY
+        if served and self._is_in_use():
+            step = GENTLY if self._allowance < GENTLE_UP_TO else BRISKLY
+            self._allowance += step * self.processes
             self._served_at = self._aged_at
         self._out -= count
 
@@ -82,6 +91,9 @@ class Newcomers:
         """A shared quota has refused one, and the lanes that haven't joined it yet may be next."""
         self._allowance, self._refused_at = max(self._allowance - 2, 1), now
 
+    def _is_in_use(self) -> bool:
+        return self._out * self.processes >= self._allowance / 2
+
     def _new_for_s(self, now: float) -> float:
         return NEW_FOR_S * (2 if self._is_wary(now) else 1)
 
@@ -90,10 +102,10 @@ class Newcomers:
 
     def _age(self, now: float) -> None:
         elapsed, self._aged_at = min(now - self._aged_at, 60), now
-        if self._out < self._allowance / 2:
+        if not self._is_in_use():
             least = min(self._allowance * 2 ** (elapsed / DOUBLES_IN_S), FIRST_ALLOWANCE)
             self._allowance = max(self._allowance / 2 ** (elapsed / HALVES_IN_S), least)
             self._served_at = now
         elif now > self._served_at + SILENCE_S:
             grown = self._allowance * 2 ** (elapsed / DOUBLES_IN_S)
-            self._allowance = min(grown, max(2 * self._out + 1, self._allowance))
+            self._allowance = min(grown, max(2 * self._out * self.processes + 1, self._allowance))

@@ -18,7 +18,6 @@ from delivery.learning.scopes.sightings import ROUNDING
 from delivery.verdicts.verdict import Cause, Verdict
 
 _NOTHING_KNOWN = ScopeMap()
-_PROBE_PATIENCE_S = 5
 _OVERTAKES_NONE_MS = 30
 _TELLING = (Cause.ACCEPTED, Cause.RATE_LIMITED, Cause.QUOTA_SPENT)
 
@@ -26,7 +25,6 @@ _TELLING = (Cause.ACCEPTED, Cause.RATE_LIMITED, Cause.QUOTA_SPENT)
 class Scoping:
     def __init__(self, link: Link) -> None:
         self._link = link
-        self._probing: dict[tuple[int, int], float] = {}  # by lane and endpoint: since when
 
     def chain(self, lane: Lane, probe: Probe | None = None) -> Chain | None:
         """None if the lane is all there is to it, as it mostly is."""
@@ -47,8 +45,10 @@ class Scoping:
         if lane.host:
             host = self._link.host(lane)
             if host.scopes.pools:
-                host.change(host.scopes.unexpired(self._link.gate_ms()))
-            ask.host, ask.version = host.name, host.version
+                now_ms = self._link.gate_ms()
+                host.change(lambda scopes: scopes.unexpired(now_ms))
+                host.catch_up()
+            ask.host, ask.version = host.name, host.replica.version
         if chain := self.chain(lane, probe):
             ask.chain, ask.paced_from = [str(id) for id in chain.key], chain.paced_from
             for link in chain.links:
@@ -81,15 +81,12 @@ class Scoping:
 
     def take_probe(self, lane: Lane, decision: Decision, count: int = 1) -> Probe | None:
         """One that is due, and now counts as sent."""
-        probe, now = self.plan_probe(lane, decision, count), self._link.now()
-        if not probe or probe.due_ms > decision.now_ms:
+        probe, now_ms = self.plan_probe(lane, decision, count), decision.now_ms
+        if not probe or probe.due_ms > now_ms:
             return None
-        if probe.ration:
-            self._link.host(lane).probes.sent(probe.ration, decision.now_ms)
-        else:
-            self._link.host(lane).audits.sent(decision.now_ms, decision.offer.ask_again or 0)
-        self._probing = {m: at for m, at in self._probing.items() if now < at + _PROBE_PATIENCE_S}
-        self._probing[lane.id, lane.endpoint] = now
+        wait_ms = decision.offer.ask_again or 0
+        host = self._link.host(lane)
+        host.edit(lambda record: record.send_probe(lane.id, probe, now_ms, wait_ms), is_claim=True)
         return probe
 
     def _plan_audit(
@@ -110,7 +107,9 @@ class Scoping:
             refused_at=alarm.heard_at if alarm else 0,
             went_last=0 <= (served_at or -1) - last_sent_at < _OVERTAKES_NONE_MS,
         )
-        if (due_ms := host.audits.due(host.scopes, host.seen, candidate, now_ms)) == math.inf:
+        if (
+            due_ms := host.record.audits.due(host.scopes, host.seen, candidate, now_ms)
+        ) == math.inf:
             return None
         due_ms = max(due_ms, offer.last_sent_at + _OVERTAKES_NONE_MS)
         # Outside a named wait, its refusal would unsettle a pace that was learned from refusals.
@@ -119,8 +118,7 @@ class Scoping:
 
     def is_probing(self, lane: Lane) -> bool:
         """Whether it will soon be known if the hold covers such requests."""
-        since = self._probing.get((lane.id, lane.endpoint), -math.inf)
-        return self._link.now() < since + _PROBE_PATIENCE_S
+        return self._link.host(lane).record.is_probing(lane, self._link.gate_ms())
 
     def report(self, ticket: Ticket, verdict: Verdict) -> None:
         entry, lane = entry_for(ticket, verdict, self._link.now()), ticket.lane
@@ -128,19 +126,19 @@ class Scoping:
         self._end_newness(ticket, served=entry.outcome == "served")
         sighting, probe = None, ticket.probe
         if probe:
-            self._probing.pop((lane.id, probe.endpoint), None)
+            self._link.host(lane).edit(lambda record: record.end_probe(lane.id, probe))
         if lane.host and ticket.serial and verdict.cause in _TELLING and not verdict.is_global:
             host = self._link.host(lane)
             sighting = None if probe and probe.is_alone else self._see(host, entry)
             if probe and not probe.ration:
                 reply = sighting or sighting_of(entry, ticket, self._link.ledger(lane), "")
-                host.change(host.audits.heard(host.scopes, reply))
+                host.edit(lambda record: record.hear_audit(reply))
                 if probe.is_alone:  # what a pool left over says nothing of the lane's own limit
                     entry = chains.echo(entry, ticket)
         if verdict.is_global and lane.credential and entry.wait_s and ticket.serial:
             host, now_ms = self._link.host(lane), ticket.gate_ms(entry.heard_at)
             until = now_ms + min(entry.wait_s, lane.pause_ceiling_s) * 1000
-            host.change(host.scopes.with_halt(lane.credential, until, now_ms))
+            host.change(lambda scopes: scopes.with_halt(lane.credential, until, now_ms))
         chain = self.chain(lane, probe) if ticket.serial else None
         if not (chain or ticket.links):
             self._link.ledger(lane, can_wait=is_routine).record(entry)
@@ -200,11 +198,11 @@ class Scoping:
             self._carry_over(host, before, lane, sighting.heard_at)
         ration = probe and probe.ration
         if ration and host.scopes is not before and not sighting.is_refused:
-            host.probes.settled(ration)
+            host.edit(lambda record: record.probes.settled(ration))
         elif ration and (sighting.is_refused or sighting.counter):
-            host.probes.refused(ration, sighting.heard_at)
+            host.edit(lambda record: record.probes.refused(ration, sighting.heard_at))
         if probe and probe.cause and probe.cause.is_brief and ration and not sighting.is_refused:
-            host.change(after_pass(host.scopes, lane.id))
+            host.change(lambda scopes: after_pass(scopes, lane.id))
         return sighting
 
     def _carry_over(self, host: Host, before: ScopeMap, like: Lane, now_ms: float) -> None:

@@ -9,15 +9,15 @@ from hashlib import sha1
 from importlib.resources import files
 
 from delivery.gate import tuning
-from delivery.gate.state import LEARNER, MAP_LIFE_MS, MAP_VERSION_LENGTH, MOST_BUDGETS
+from delivery.gate.state import LEARNER, MOST_BUDGETS, RECORD_LIFE_MS, RECORD_VERSION_LENGTH
 from delivery.gate.terms import RAMPING_UP
 from delivery.learning import tuning as learning
 
 # What Python and Lua must agree on.
 CONSTANTS = {
     "LEARNER": LEARNER,
-    "MAP_LIFE": MAP_LIFE_MS,
-    "MAP_VERSION_LENGTH": MAP_VERSION_LENGTH,
+    "RECORD_LIFE": RECORD_LIFE_MS,
+    "RECORD_VERSION_LENGTH": RECORD_VERSION_LENGTH,
     "MOST_BUDGETS": MOST_BUDGETS,
     "RAMPING_UP": RAMPING_UP,
     "SUMMARISE_AT": learning.SUMMARISE_AT,

@@ -5,7 +5,8 @@
     gate:shared:NAME  the same, for a limit that routes share or that counts only some requests
     gate:lanes:ID     a route's lanes, each scored by when its state expires
     gate:lanes:ID:broken  those of them whose breaker is open
-    gate:host:ID      a version, and then the host's `ScopeMap` as JSON
+    gate:host:ID      a version, and then the host's `Record` as JSON
+    gate:seen:ID      a stream of the host's latest sightings, as JSON
     gate:clock        the last time that the gate's clock showed, and its lead over Redis's
 
 Processes of two versions share these during an upgrade, and each saves the fields that it doesn't
@@ -21,8 +22,8 @@ from delivery.learning.terms import Block, Finding, Journal, Rule, SendLog, Usag
 VERSION = 2
 LEARNER = f"learner_v{VERSION}"
 MOST_BUDGETS = 8
-MAP_LIFE_MS = 2 * 86_400_000  # since it last changed
-MAP_VERSION_LENGTH = 8
+RECORD_LIFE_MS = 2 * 86_400_000  # since it last changed
+RECORD_VERSION_LENGTH = 8
 
 Time = float | None
 Empty = tuple[()]  # how Lua packs a table with nothing in it

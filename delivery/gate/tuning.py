@@ -55,6 +55,10 @@ class Budgets:
     NEAR, CLEAR = 0.1, 0.25
 
 
+class Chains:
+    MOST_POSTS, FEED_LIFE = 128, MINUTE
+
+
 class Counters:
     SHORT_WINDOW = _SHORT_WINDOW
     LEAST_CARRIED = 1 / 3  # of the limit; of two windows running, one carries at least half

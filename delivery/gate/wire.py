@@ -28,17 +28,32 @@ class Ask(Struct, omit_defaults=True, gc=False):
     again: bool = False  # for a job that missed its send time
     ceiling: float | None = None  # the longest wait of the upstream's that these calls sit out
     host: str = ""
-    version: str = ""  # of the host's map, which the chain follows from
+    version: str = ""  # of the host's record, which the chain follows from
     chain: list[str] = []  # if there is more to it than the lane
     paced_from: int = 0  # so many links come before those that the upstream's replies hold back
 
 
 class Proposal(Struct):
-    """A host's new map."""
+    """A host's new record."""
 
-    host: str
     replaces: str  # a version
     text: str
+
+
+class HostNote(Struct, omit_defaults=True, gc=False):
+    """All that one process has to say about one host."""
+
+    host: str
+    cursor: str  # it has read the host's feed up to this post
+    post: str | None = None
+    proposal: Proposal | None = None
+
+
+class Posts(Struct, gc=False):
+    """Those of other processes."""
+
+    cursor: str
+    texts: list[str]
 
 
 class Report(Struct, omit_defaults=True, gc=False):
@@ -162,7 +177,8 @@ class Answer(Struct, gc=False):
 class Answers(Struct):
     now: float
     lanes: list[Answer]
-    maps: dict[str, str] = {}  # by host, those that this process has shown itself not to know
+    posts: list[Posts]  # for each note of a host
+    records: dict[str, str] = {}  # by host, those that this process has shown itself not to know
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -176,8 +192,8 @@ def script_arguments(
     process: str = "",
     seed: int = 0,
     reckoned_ms: float = 0,
-    proposals: Sequence[Proposal] = (),
+    hosts: Sequence[HostNote] = (),
 ) -> tuple[str | bytes | int | float, ...]:
     """With no time given, the script reads Redis's clock."""
-    packed = encode(notes) + encode(proposals)
+    packed = encode(notes) + encode(hosts)
     return command, packed, process, seed, reckoned_ms, "" if now_s is None else now_s * 1000

@@ -32,4 +32,12 @@ def test_a_lane_that_is_served_twice_while_others_are_refused_is_let_go(passes, 
     newcomers.make_way(0)
     for now in passes:
         newcomers.note_pass(7, now)
+    newcomers.make_way(1.6)
     assert (newcomers.is_new(7, 1.6), newcomers.is_new(8, 1.6)) == (is_new, True)
+
+
+def test_a_crowd_is_let_go_little_by_little():
+    newcomers = arrived(200)
+    left = [sum(newcomers.is_new(lane, now) for lane in range(200)) for now in (1, 1.5, 2.001)]
+    assert (left[0], left[2]) == (200, 0)
+    assert 50 < left[1] < 150

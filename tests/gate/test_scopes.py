@@ -91,9 +91,14 @@ def test_no_lane_keeps_to_what_the_others_once_left_it(redis, terms, name, seed)
     assert simulate(scopes.scopes(terms)[f"Retry-After: {name}"], redis, seed).pace > 0.65
 
 
-def test_many_workers_still_find_that_tokens_do_not_divide_a_quota(redis):
-    scenario = scopes.draw("steady arrivals", 25)["Retry-After: ever-new tokens"]
-    assert simulate(replace(scenario, workers=6), redis, 25).refusals_per_job < 0.2
+@pytest.mark.parametrize(
+    "name",
+    ["announced: ever-new tokens", "announced: an organisation", "Retry-After: ever-new tokens"],
+)
+def test_many_workers_draw_as_few_refusals_as_one(redis, name):
+    scenario = scopes.scopes(Terms(jobs=460))[name]
+    one, many = (simulate(replace(scenario, workers=count), redis, 1) for count in (1, 8))
+    assert many.refusals <= one.refusals + 20
 
 
 def test_routes_that_start_one_after_another_do_not_overrun_their_budget(redis):

@@ -6,7 +6,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from delivery.gate.hosts import map_from, text_of
+from delivery.gate.records import Record, record_from, text_of
 from delivery.learning.scopes import Counter, Pool, ScopeMap, Sighting, revise
 from delivery.learning.scopes.audits import Audits, Candidate
 from delivery.learning.scopes.probes import Probes
@@ -393,13 +393,14 @@ def test_an_audit_ends_in_a_verdict(refusals, belongs):
 
 
 def test_any_process_carries_an_audit_on():
-    scopes, candidate = pooled(1, 2, 3, suspects=frozenset([3])), Candidate(3, 9, True, 5000)
+    record = Record(pooled(1, 2, 3, suspects=frozenset([3])))
+    candidate = Candidate(3, 9, True, 5000)
     for _ in range(4):
-        assert pools(scopes) == [{1, 2, 3}]
-        audits = Audits()
-        assert audit(audits, scopes, candidate, 0)
-        scopes = map_from(text_of(audits.heard(scopes, reply(3, False, 0))))
-    assert (pools(scopes), scopes.audits) == ([{1, 2}], {})
+        assert pools(record.scopes) == [{1, 2, 3}]
+        assert audit(record.audits, record.scopes, candidate, 0)
+        record.hear_audit(reply(3, False, 0))
+        record = record_from(text_of(record))
+    assert (pools(record.scopes), record.scopes.audits) == ([{1, 2}], {})
 
 
 def test_a_suspect_with_no_readings_is_audited_under_an_even_pace_and_twice():

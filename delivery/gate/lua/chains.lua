@@ -1,16 +1,16 @@
 -- A request may draw on more than its lane: on its endpoint's quota, or on one that lanes share.
 -- Each is kept as a lane is, and an ask names the chain of them: see chains.py. Chains follow from
--- the host's map, which Python works out. Here it is only text that begins with its version.
+-- the host's record, which Python works out. Here it is only text that begins with its version.
 
 local versions, opened = {}, {}
 
 local function version_of(host)
   versions[host] = versions[host]
-    or redis.call('GETRANGE', 'gate:host:' .. host, 0, MAP_VERSION_LENGTH - 1)
+    or redis.call('GETRANGE', 'gate:host:' .. host, 0, RECORD_VERSION_LENGTH - 1)
   return versions[host]
 end
 
--- Those maps that some process turned out not to know.
+-- Those records that some process turned out not to know.
 chains.news = {}
 
 local function is_current(host, version)
@@ -20,12 +20,21 @@ local function is_current(host, version)
   return version_of(host) == (version or '')
 end
 
--- Of two changes to one version, the first wins.
-function chains.propose(proposal)
-  if is_current(proposal.host, proposal.replaces) then
-    redis.call('SET', 'gate:host:' .. proposal.host, proposal.text, 'PX', MAP_LIFE)
-    versions[proposal.host] = nil
+-- Of two changes to one version, the first wins. Returns what others have posted since the cursor.
+function chains.exchange(note)
+  local feed, texts, cursor = 'gate:seen:' .. note.host, {}, note.cursor
+  if note.proposal and is_current(note.host, note.proposal.replaces) then
+    redis.call('SET', 'gate:host:' .. note.host, note.proposal.text, 'PX', RECORD_LIFE)
+    versions[note.host] = nil
   end
+  for place, post in ipairs(redis.call('XRANGE', feed, '(' .. cursor, '+')) do
+    cursor, texts[place] = post[1], post[2][2]
+  end
+  if note.post then
+    cursor = redis.call('XADD', feed, 'MAXLEN', MOST_POSTS, '*', '', note.post)
+    redis.call('PEXPIRE', feed, FEED_LIFE)
+  end
+  return { cursor = cursor, texts = texts }
 end
 
 -- For the asks of later notes.

@@ -120,12 +120,13 @@ local function run(note)
   return { fault = note.fault }
 end
 
-local results, notes, proposals = {}, cmsgpack.unpack(ARGV[2])
-for _, proposal in ipairs(proposals) do
-  chains.propose(proposal)
+local results, posts, notes, hosts = {}, {}, cmsgpack.unpack(ARGV[2])
+for place, note in ipairs(hosts) do
+  posts[place] = chains.exchange(note)
 end
 for place, note in ipairs(notes) do
   results[place] = run(note)
 end
 store.save_shared()
-return cmsgpack.pack({ now = now, lanes = results, maps = next(chains.news) and chains.news })
+local records = next(chains.news) and chains.news
+return cmsgpack.pack({ now = now, lanes = results, posts = posts, records = records })

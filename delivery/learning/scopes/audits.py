@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from delivery.learning.scopes.scope_map import MOST_MEMBERS, Audit, Pool, ScopeMap
@@ -32,15 +33,16 @@ class Candidate(NamedTuple):
     went_last: bool = False  # so it may have filled a quota of its own
 
 
-class Audits:
-    """One process's, on one host. One request is out at a time."""
+class Audits(Struct):
+    """Those of one host. One request is out at a time."""
 
-    def __init__(self) -> None:
-        self._credit, self._out_until, self._free_at = _MOST_CREDIT, 0.0, 0.0
-        self._opens_at = 0.0  # the pool that is being audited
+    credit: float = _MOST_CREDIT
+    out_until: float = 0
+    free_at: float = 0
+    opens_at: float = 0  # the pool that is being audited
 
     def earn(self) -> None:
-        self._credit = min(self._credit + _EARNED, _MOST_CREDIT)
+        self.credit = min(self.credit + _EARNED, _MOST_CREDIT)
 
     def due(
         self, scopes: ScopeMap, seen: Iterable[Sighting], candidate: Candidate, now: float
@@ -48,7 +50,7 @@ class Audits:
         """When one of the lane's requests is to go through its pool's hold, if ever."""
         if not self._is_wanted(scopes, seen, candidate, now):
             return math.inf
-        return now + _NEXT_IN if now < self._out_until else now
+        return now + _NEXT_IN if now < self.out_until else now
 
     def _is_wanted(
         self, scopes: ScopeMap, seen: Iterable[Sighting], candidate: Candidate, now: float
@@ -66,16 +68,16 @@ class Audits:
         ):
             return False
         price = _price(pool, seen, candidate)
-        return self._credit >= price or (price <= 1 and now >= self._free_at)
+        return self.credit >= price or (price <= 1 and now >= self.free_at)
 
     def sent(self, now: float, wait: float) -> None:
-        self._out_until, self._opens_at = now + _UNANSWERED_FOR, now + max(wait, ROUNDING)
-        if self._credit < 1:
-            self._free_at = now + wait
+        self.out_until, self.opens_at = now + _UNANSWERED_FOR, now + max(wait, ROUNDING)
+        if self.credit < 1:
+            self.free_at = now + wait
 
     def heard(self, scopes: ScopeMap, reply: Sighting) -> ScopeMap:
         lane, is_refused, now = reply.lane, reply.is_refused, reply.heard_at
-        self._credit, self._out_until = max(self._credit - is_refused, 0), 0
+        self.credit, self.out_until = max(self.credit - is_refused, 0), 0
         before, scopes = scopes.audits.get(lane, Audit()), scopes.with_audit(lane, None)
         passes = before.passes + (not is_refused)
         if not (pool := scopes.pool_of(lane)):
@@ -83,14 +85,14 @@ class Audits:
         had_rested = before.goes_on_at or (reply.follows_rest and not passes)
         if is_refused and had_rested and not reply.may_be_own_doing:
             if _is_unshown(pool, lane) and not before.was_refused:
-                again_at = max(self._opens_at, now + _REFILLS_IN)
+                again_at = max(self.opens_at, now + _REFILLS_IN)
                 return scopes.with_audit(lane, Audit(0, again_at, was_refused=True))
             proven = frozenset([*list(pool.proven)[1 - MOST_MEMBERS :], lane])
             return scopes.with_pool(replace(pool, proven=proven))
         # The pool may only have opened early, so a member in good standing gets a second hold.
         if passes >= _PASSES * (1 + _is_trusted(pool, lane)):
             return scopes.without_lanes(pool, [lane], now, afresh=False)
-        goes_on_at = self._opens_at if is_refused or passes == _PASSES else 0
+        goes_on_at = self.opens_at if is_refused or passes == _PASSES else 0
         return scopes.with_audit(lane, Audit(passes, goes_on_at, before.was_refused))
 
 

@@ -4,8 +4,10 @@ Providers punish requests that come during a wait, so each "no" makes the next p
 """
 
 import math
-from collections import OrderedDict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec import Struct
 
 from delivery.learning.scopes.scope_map import Pool, ScopeMap, Trial
 from delivery.learning.scopes.sightings import Sighting, end_together
@@ -17,20 +19,19 @@ _BARE_HOLD = 60_000  # how long a refusal that names no wait may be why a quota 
 _WORTH_CHECKING = 10_000  # a shorter hold is not, for a lane whose readings showed it to belong
 _NEARBY = 20
 _WITNESSES = 3
-_MOST_REMEMBERED = 1024
+_MOST_REMEMBERED = 128
 
 # What a probe is rationed by: its route or pool, and its endpoint or lane.
-Ration = tuple[Hashable, Hashable]
+Ration = tuple[str, str]
+_Value = TypeVar("_Value")
 
 
-class Probes:
-    """One process's, to one host."""
+class Probes(Struct):
+    """Those of one host."""
 
-    def __init__(self) -> None:
-        self._noes: OrderedDict[Hashable, tuple[int, float]] = OrderedDict()  # and the latest
-        self._last_at: dict[Hashable, float] = {}
-        # The latest probes: whose, and when.
-        self._latest: deque[tuple[Hashable, float]] = deque(maxlen=_WITNESSES + 1)
+    noes: dict[str, tuple[int, float]] = {}  # how many, and the latest
+    last_at: dict[str, float] = {}
+    latest: list[tuple[str, float]] = []  # whose, and when
 
     def due(
         self,
@@ -43,9 +44,9 @@ class Probes:
         """When `asker` may test the hold that `cause` began. Endlessly late if it never may."""
         pool, now = scopes.pool_of(asker.lane), asker.sent_at
         if pool and asker.lane != cause.lane:
-            ration: Ration = (pool.id, has_backlog), asker.lane
+            ration = f"{'backlogs' if has_backlog else 'pool'} {pool.id}", f"lane {asker.lane}"
             return self._due_in_pool(pool, seen, cause, asker, ration), ration
-        ration = asker.route, (asker.route, asker.endpoint)
+        ration = f"route {asker.route}", f"endpoint {asker.route} {asker.endpoint}"
         if asker.endpoint in (0, cause.endpoint) or scopes.is_full(asker.route):
             return math.inf, ration
         if any(other.member == asker.member and _bears_out(other, cause) for other in seen):
@@ -57,9 +58,9 @@ class Probes:
     def _due_in_pool(
         self, pool: Pool, seen: Sequence[Sighting], cause: Sighting, asker: Sighting, ration: Ration
     ) -> float:
-        now, last_at = asker.sent_at, self._last_at.get(ration[0], -math.inf)
+        now, last_at = asker.sent_at, self.last_at.get(ration[0], -math.inf)
         if trial := pool.trial:
-            if trial.is_called and self._may_testify(trial, cause, asker):
+            if trial.is_called and self._may_testify(trial, cause, asker, ration):
                 return now
             return max(now + _VERDICT_SOON, 0 if trial.is_called else trial.ends)
         served = {other.lane for other in seen if not other.is_refused}
@@ -77,43 +78,46 @@ class Probes:
             return now  # one lane's word alone must not hold another
         return self._rationed(ration, cause, now)
 
-    def _may_testify(self, trial: Trial, cause: Sighting, asker: Sighting) -> bool:
+    def _may_testify(self, trial: Trial, cause: Sighting, asker: Sighting, ration: Ration) -> bool:
         """One success settles little: the wait may be brief, or only some of the lanes share."""
         now, lane = asker.sent_at, asker.lane
-        asked = [other for other, at in self._latest if now < at + _UNANSWERED_FOR]
+        asked = [other for other, at in self.latest if now < at + _UNANSWERED_FOR]
         are_more_wanted = (trial.is_failing or cause.shut_until < now) and len(asked) < _WITNESSES
-        return (lane == trial.witness or are_more_wanted) and lane not in asked
+        return (lane == trial.witness or are_more_wanted) and ration[1] not in asked
 
     def _rationed(self, ration: Ration, cause: Sighting, now: float) -> float:
-        last_at = self._last_at.get(ration[0], -math.inf)
+        last_at = self.last_at.get(ration[0], -math.inf)
         # A success that proved nothing is worth repeating once the hold has been confirmed.
         soonest = last_at + _UNANSWERED_FOR if last_at > cause.heard_at else now
         gap_ends = self._rested(ration[0], _FIRST_GAP, _LONGEST_GAP)
         return max(soonest, gap_ends, self._rested(ration[1], _FIRST_REST, _LONGEST_REST))
 
     def sent(self, ration: Ration, now: float) -> None:
-        if len(self._last_at) >= _MOST_REMEMBERED:
-            self._last_at.clear()
-        self._last_at[ration[0]] = now
-        self._latest.append((ration[1], now))
+        _remember(self.last_at, ration[0], now)
+        self.latest = [*self.latest[-_WITNESSES:], (ration[1], now)]
 
     def settled(self, ration: Ration) -> None:
         """It showed the hold to be too wide, which others may be too."""
-        self._last_at.pop(ration[0], None)
-        self._noes.pop(ration[0], None)
+        self.last_at.pop(ration[0], None)
+        self.noes.pop(ration[0], None)
 
     def refused(self, ration: Ration, now: float) -> None:
         for key in ration:
             self._count_no(key, now)
 
-    def _count_no(self, key: Hashable, now: float) -> None:
-        self._noes[key] = self._noes.pop(key, (0, 0))[0] + 1, now
-        if len(self._noes) > _MOST_REMEMBERED:
-            self._noes.popitem(last=False)
+    def _count_no(self, key: str, now: float) -> None:
+        _remember(self.noes, key, (self.noes.get(key, (0, 0))[0] + 1, now))
 
-    def _rested(self, key: Hashable, first: float, longest: float) -> float:
-        noes, at = self._noes.get(key, (0, -math.inf))
+    def _rested(self, key: str, first: float, longest: float) -> float:
+        noes, at = self.noes.get(key, (0, -math.inf))
         return at + min(first * 4.0 ** min(noes - 1, 10), longest)
+
+
+def _remember(recent: dict[str, _Value], key: str, value: _Value) -> None:
+    recent.pop(key, None)
+    recent[key] = value
+    if len(recent) > _MOST_REMEMBERED:
+        del recent[next(iter(recent))]
 
 
 def is_current(cause: Sighting, now: float) -> bool:

@@ -11,7 +11,7 @@ from delivery.learning.scopes.sightings import Sighting
 MOST_PARTS = 32  # endpoints set apart, on one route
 MOST_POOLS, MOST_MEMBERS, MOST_OUTSIDERS = 16, 256, 16
 _MOST_AUDITS = 64
-_SAME_WAIT, _NEWS_EVERY = 50, 1000
+_SAME_WAIT = 50
 _FIRST_DOUBT, _LONGEST_DOUBT = 30_000, 3_600_000
 
 # Whose quota a request draws on: its pool's or else its lane's, and which part of that.
@@ -91,8 +91,6 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
     doubts_until: float = 0  # refusals alone join nothing before this
     forgotten_at: float = 0  # an operator has said that earlier sightings no longer hold
     halts: dict[int, float] = {}  # by credential, the end of a wait that covers all its lanes
-    # A recent one, since the lanes that share its quota may be served by other processes.
-    refusal: Sighting | None = None
 
     def pool_of(self, lane: int) -> Pool | None:
         fallback = None
@@ -175,10 +173,6 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
             return self
         running = [(other, end) for other, end in self.halts.items() if end > now]
         return replace(self, halts={**dict(running[-MOST_MEMBERS:]), credential: until})
-
-    def with_refusal(self, refusal: Sighting) -> "ScopeMap":
-        is_news = not self.refusal or refusal.heard_at > self.refusal.heard_at + _NEWS_EVERY
-        return replace(self, refusal=refusal) if is_news else self
 
     def _divisions_but(self, route: int) -> dict[int, Division]:
         return {other: known for other, known in self.divisions.items() if other != route}
