@@ -25,6 +25,7 @@ from delivery.gate.terms import (
 )
 from delivery.gate.turns import Turns
 from delivery.gate.wire import Ask
+from delivery.learning.scopes.audits import is_owed_an_audit
 from delivery.verdicts.verdict import Verdict
 
 RENEW_EVERY_S = 2.0  # slots lapse after Holders.HOLD_MS in tuning.py
@@ -89,25 +90,9 @@ class Gate:
     ) -> Grant:
         """Books send times for up to `count` jobs, whose bodies average `size` bytes."""
         ask = Ask(count, size, has_more=has_more, gives_way=gives_way)
-        newcomers = self._link.host(lane).newcomers if lane.host else None
-        if not (newcomers and newcomers.is_new(lane.id, self._link.now())):
-            return await self._grant_in_turn(lane, ask, count)
-        await asyncio.sleep(0)  # so that the lanes of one round are known to have come together
-        if newcomers.is_crowded(self._link.now()):
-            now_ms = self._link.gate_ms() or (await self._consult(lane, Ask(0, 0)))[0].now_ms
-            newcomers.processes = self._link.host(lane).count_starters(self._link.process, now_ms)
-        allowed = newcomers.take(lane.id, count, self._link.now())
-        grant = Grant([], 0, RAMPING_UP, _UNASKED)
-        try:
-            if allowed:
-                grant = await self._grant_in_turn(lane, replace(ask, count=allowed), count)
-        finally:
-            newcomers.give_back(allowed - len(grant.tickets))
-        for ticket in grant.tickets:
-            ticket.is_newcomers, ticket.has_backlog = True, count > 1
-        if allowed < count and grant.ask_again_s == 0:
-            grant.ask_again_s = newcomers.poll_s()
-        return grant
+        if lane.host and self._link.host(lane).newcomers.is_new(lane.id, self._link.now()):
+            return await self._grant_to_newcomer(lane, ask)
+        return await self._grant_in_turn(lane, ask, count)
 
     def is_divided(self, lane: Lane) -> bool:
         """Whether its endpoints have separate quotas, so that asks must name one."""
@@ -164,6 +149,27 @@ class Gate:
         decision, _ = await self._consult(lane, Ask(0, 0))
         return _health(decision)
 
+    async def _grant_to_newcomer(self, lane: Lane, ask: Ask) -> Grant:
+        host, waiting = self._link.host(lane), ask.count
+        newcomers = host.newcomers
+        await asyncio.sleep(0)  # so that the lanes of one round are known to have come together
+        if newcomers.is_crowded(now := self._link.now()):
+            ask.is_single = newcomers.is_wary(now) and not host.scopes.pool_of(lane.id)
+            now_ms = self._link.gate_ms() or (await self._consult(lane, Ask(0, 0)))[0].now_ms
+            newcomers.processes = host.count_starters(self._link.process, now_ms)
+        allowed = newcomers.take(lane.id, waiting, self._link.now())
+        grant = Grant([], 0, RAMPING_UP, _UNASKED)
+        try:
+            if allowed:
+                grant = await self._grant_in_turn(lane, replace(ask, count=allowed), waiting)
+        finally:
+            newcomers.give_back(allowed - len(grant.tickets))
+        for ticket in grant.tickets:
+            ticket.is_newcomers, ticket.has_backlog = True, waiting > 1
+        if allowed < waiting and grant.ask_again_s == 0:
+            grant.ask_again_s = newcomers.poll_s()
+        return grant
+
     async def _grant_in_turn(self, lane: Lane, ask: Ask, waiting: int) -> Grant:
         """The ask may be for fewer jobs than are `waiting`."""
         chain = self._scoping.chain(lane)
@@ -176,8 +182,12 @@ class Gate:
                 return Grant([], wait_ms / 1000, "a test of whose quota it is", _UNASKED)
         if ask.gives_way:  # so it takes no place in the line
             return await self._grant(lane, ask, waiting)
-        turns = self._link.host(lane).turns(chain.shared.id)
+        host = self._link.host(lane)
+        turns = host.turns(chain.shared.id)
         if wait_s := turns.yields_for_s(lane.id, self._link.now()):
+            # A lane that asked only at its turn would never be held, and so never be audited.
+            if is_owed_an_audit(host.scopes, lane.id, self._link.gate_ms()):
+                return await self._grant(lane, replace(ask, count=1, gives_way=True), waiting)
             return Grant([], wait_s, TAKING_TURNS, _UNASKED)
         ask.has_more |= turns.has_line  # this lane's backlog may be ending, but not the quota's
         if 0 < chain.pool.turn < ask.count:

@@ -93,6 +93,9 @@ class Host:
         if cause and cause not in self.seen:
             self.seen.append(cause)
         self._keep(sighting)
+        if sighting.is_refused:  # it is weighed against refusals that other processes met, too
+            issued = (other.issued for other in self.seen if other.lane == sighting.lane)
+            sighting.issued = max([sighting.issued, *issued])
         is_alone = self._alike > len(self.seen) and not self.scopes.pools
         if sighting.counter:
             self._check_for_others(sighting, sighting.counter, (link_id, sighting.endpoint))

@@ -1,7 +1,8 @@
 """Lanes that start together on one host gather speed together.
 
 Each alone would begin with a few requests, and many such would overrun a quota that they share
-before the first reply could show it.
+before the first reply could show it. Once a shared quota has refused some, the rest send one
+request at a time: a single refusal is enough to join a lane to it.
 """
 
 import math
@@ -18,14 +19,13 @@ WARY_FOR_S = 1.0
 CROWD = 5  # fewer lanes than this are left to their own slow starts
 _SOONEST_S, _APART_S, _LATEST_S = 0.01, 0.001, 0.2
 _MOST_KNOWN = 4096
+_STEPS = 32  # in which a crowd is let go
 _MOST_SHARES = 16  # smaller ones would have each of many lanes come back for every job
 
 
 class Newcomers:
     def __init__(self) -> None:
-        self.processes = (
-            1  # that have a crowd of new lanes. Each takes the others to fare as it does
-        )
+        self.processes = 1  # those with a crowd, which are all taken to fare as this one does
         self._first_asked: OrderedDict[int, float] = OrderedDict()
         self._arrivals: deque[float] = deque(maxlen=_MOST_KNOWN)
         self._allowance, self._aged_at = float(FIRST_ALLOWANCE), -math.inf
@@ -37,7 +37,7 @@ class Newcomers:
     def is_new(self, lane_id: int, now: float) -> bool:
         if (since := self._first_asked.get(lane_id)) is None:
             # Were they all let go at one moment, their first bursts would be one flood.
-            since = self._first_asked[lane_id] = now - random() * NEW_FOR_S / 2
+            since = self._first_asked[lane_id] = now - lane_id % _STEPS / _STEPS * NEW_FOR_S / 2
             self._arrivals.append(now)
             if len(self._unserved) < _MOST_KNOWN:
                 self._unserved.add(lane_id)
@@ -50,6 +50,9 @@ class Newcomers:
             self._arrivals.popleft()
         return len(self._arrivals) >= CROWD
 
+    def is_wary(self, now: float) -> bool:
+        return now < self._refused_at + WARY_FOR_S
+
     def take(self, lane_id: int, count: int, now: float) -> int:
         """How many of its jobs a new lane may send."""
         self._age(now)
@@ -59,7 +62,7 @@ class Newcomers:
             kept = 0 if lane_id in self._unserved else min(len(self._unserved), own / 2)
             room = max(int(own - kept) - self._out, 0)
             share = int(own) // min(len(self._arrivals), _MOST_SHARES)
-            count = min(count, room, max(share, 1))
+            count = min(count, room, 1 if self.is_wary(now) else max(share, 1))
         else:
             self._unserved &= {lane_id}
         if count:
@@ -80,7 +83,7 @@ class Newcomers:
 
     def note_pass(self, lane_id: int, now: float) -> None:
         """A lane that is served twice while a shared quota refuses is let go: it may not share."""
-        if not self._is_wary(now) or len(self._passed) >= _MOST_KNOWN:
+        if not self.is_wary(now) or len(self._passed) >= _MOST_KNOWN:
             self._passed.clear()
         elif lane_id in self._passed:
             self._first_asked[lane_id] = -math.inf
@@ -89,16 +92,13 @@ class Newcomers:
 
     def make_way(self, now: float) -> None:
         """A shared quota has refused one, and the lanes that haven't joined it yet may be next."""
-        self._allowance, self._refused_at = max(self._allowance - 2, 1), now
+        self._allowance, self._refused_at = max(self._allowance - 2, FIRST_ALLOWANCE), now
 
     def _is_in_use(self) -> bool:
         return self._out * self.processes >= self._allowance / 2
 
     def _new_for_s(self, now: float) -> float:
-        return NEW_FOR_S * (2 if self._is_wary(now) else 1)
-
-    def _is_wary(self, now: float) -> bool:
-        return now < self._refused_at + WARY_FOR_S
+        return NEW_FOR_S * (2 if self.is_wary(now) else 1)
 
     def _age(self, now: float) -> None:
         elapsed, self._aged_at = min(now - self._aged_at, 60), now

@@ -13,7 +13,7 @@ from delivery.gate.sightings import as_text, cause_of, last_alarm, sighting_of
 from delivery.gate.terms import Lane, Probe, Stage, Ticket
 from delivery.gate.wire import Ask, Offer
 from delivery.learning.scopes import ScopeMap, Sighting
-from delivery.learning.scopes.audits import Candidate, after_pass
+from delivery.learning.scopes.audits import Candidate
 from delivery.learning.scopes.sightings import ROUNDING
 from delivery.verdicts.verdict import Cause, Verdict
 
@@ -201,8 +201,6 @@ class Scoping:
             host.edit(lambda record: record.probes.settled(ration))
         elif ration and (sighting.is_refused or sighting.counter):
             host.edit(lambda record: record.probes.refused(ration, sighting.heard_at))
-        if probe and probe.cause and probe.cause.is_brief and ration and not sighting.is_refused:
-            host.change(lambda scopes: after_pass(scopes, lane.id))
         return sighting
 
     def _carry_over(self, host: Host, before: ScopeMap, like: Lane, now_ms: float) -> None:

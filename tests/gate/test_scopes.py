@@ -190,3 +190,9 @@ def test_many_lanes_keep_their_pace_while_their_pool_forms(redis, condition, see
     outcome = simulate(scopes.draw(condition, seed)[name], redis, seed)
     assert outcome.refusals_per_job < 0.1
     assert outcome.pace > 0.8
+
+
+@pytest.mark.parametrize("seed", [7007, 7037, 7043, 7049])
+def test_tenants_that_are_served_while_an_organisation_is_refused_lose_little(redis, seed):
+    scenario = tenants.draw(seed)["Retry-After: three that start with an organisation"]
+    assert tenants.delay_of_the_worst_off(scenario, redis, seed) < 2.5

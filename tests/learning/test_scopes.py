@@ -249,10 +249,38 @@ def refusals_after(runs, until=RESET):
     return [replace(refused(lane, lane, until), run=run) for lane, run in enumerate(runs)]
 
 
-@pytest.mark.parametrize(("successes", "suspects"), [(1, set()), (2, {5})])
-def test_in_a_small_quota_a_few_successes_make_a_suspect(successes, suspects):
-    seen = [served(5, 0)] * successes + refusals_after([0] * 6)
-    assert [pool.suspects for pool in learn(seen).pools] == [suspects]
+BRIEFLY = 1000
+
+
+@pytest.mark.parametrize(("lucky", "is_suspect"), [([], True), ([8], True), ([1, 2, 3], False)])
+def test_a_member_that_is_served_while_most_are_refused_is_a_suspect(lucky, is_suspect):
+    seen = [refused(lane, lane, BRIEFLY) for lane in range(1, 6)]
+    seen += [served(lane, 20) for lane in (*lucky, 7)]
+    assert (7 in learn(seen, pooled(*range(1, 9))).pools[0].suspects) == is_suspect
+
+
+@pytest.mark.parametrize(("served_at", "is_joined"), [(-10, True), (20, False)])
+def test_a_lane_that_was_served_after_the_others_were_refused_stays_apart(served_at, is_joined):
+    seen = [refused(1, 0, BRIEFLY), refused(2, 1, BRIEFLY), served(7, served_at)]
+    seen += [refused(3, 40, BRIEFLY), refused(7, 50, BRIEFLY)]
+    assert (7 in learn(seen).pools[0].lanes) == is_joined
+
+
+def test_all_lanes_that_join_a_tested_pool_together_are_suspects():
+    on_trial = Pool(8000, frozenset([5, 6]), trial=Trial(6, 5000, 7000))
+    scopes = learn([refused(1, 0), refused(5, 10)], pooled(1, 2, 3).with_pool(on_trial))
+    assert [pool.suspects for pool in scopes.pools] == [{5, 6}]
+
+
+def test_a_lane_with_most_of_a_tiny_budget_left_has_not_used_it_up():
+    refusal = replace(served(2, 10, 0, limit=3), is_refused=True)
+    assert not learn([served(1, 0, 2, limit=3), refusal]).pools
+
+
+def test_a_hidden_quota_does_not_make_its_lanes_own_budgets_look_like_one():
+    own = [served(1 + n % 6, 10 * n, 90 - n, sent=50) for n in range(12)]
+    scopes = learn([*own, served(9, 130, 78)], pooled(*range(1, 7)))
+    assert [pool.counter for pool in scopes.pools] == [""]
 
 
 @pytest.mark.parametrize(("was_served", "is_open"), [(False, True), (True, False)])
@@ -262,8 +290,8 @@ def test_sixteen_lanes_make_no_rule_while_many_others_keep_being_served(was_serv
     assert pool.is_open == is_open
 
 
-def test_a_lane_that_leaves_the_others_nothing_joins_as_a_suspect():
-    assert [pool.suspects for pool in learn(refusals_after([0, 1, 40, 0])).pools] == [{2}]
+def test_a_lane_that_leaves_the_others_nothing_joins():
+    assert pools(learn(refusals_after([0, 1, 40, 0]))) == [{0, 1, 2, 3}]
 
 
 @pytest.mark.parametrize(

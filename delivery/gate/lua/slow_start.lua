@@ -58,7 +58,7 @@ function slow_start.restrict(plan)
     state.allowance = max(state.allowance, in_flight + plan.room + FIRST_ALLOWANCE)
     return
   end
-  local room = max(state.allowance, plan.even_crowd or 0) - in_flight
+  local room = (plan.ask.is_single and 1 or max(state.allowance, plan.even_crowd or 0)) - in_flight
   plan.jitter = in_flight == 0 and room < plan.room and state.used == 0 and JITTER or nil
   plan:cap(room, RAMPING_UP, min(plan.poll, 50))
 end

@@ -96,10 +96,11 @@ class Audits(Struct):
         return scopes.with_audit(lane, Audit(passes, goes_on_at, before.was_refused))
 
 
-def after_pass(scopes: ScopeMap, lane: int) -> ScopeMap:
-    """A probe has been served, and may have filled a quota of the lane's own."""
-    is_news = scopes.pool_of(lane) and lane not in scopes.audits
-    return scopes.with_audit(lane, Audit(passes=1)) if is_news else scopes
+def is_owed_an_audit(scopes: ScopeMap, lane: int, now: float) -> bool:
+    pool = scopes.pool_of(lane)
+    if not pool or pool.trial or lane in pool.proven or not _is_unshown(pool, lane):
+        return False
+    return now >= scopes.audits.get(lane, Audit()).goes_on_at
 
 
 def _is_trusted(pool: Pool, lane: int) -> bool:

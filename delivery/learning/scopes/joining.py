@@ -16,6 +16,7 @@ from delivery.learning.scopes.sightings import (
     passed_through,
 )
 from delivery.learning.scopes.sorting import without_rivals
+from delivery.learning.scopes.suspicion import was_lucky
 from delivery.learning.scopes.trials import tried
 
 _READINGS = 5  # that must count down as one; more are wanted where that has misled before
@@ -57,7 +58,7 @@ def _counting_down_together(
 ) -> list[Sighting] | None:
     by_side = defaultdict(list)
     for other in reversed(seen):
-        is_shared = other.is_foreign or scopes.pool_of(other.lane)
+        is_shared = other.is_foreign or ((pool := scopes.pool_of(other.lane)) and pool.counter)
         if is_shared and not other.is_refused and _is_near(other.counter, counter):
             by_side[scopes.scope_of(other)].append(other)
     group = by_side.pop(scopes.scope_of(latest))
@@ -105,7 +106,7 @@ def _refused_together(
     if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:])):
         return None
     group += [other for side in sides for other in met[side]]
-    apart = _best_left_apart(scopes, group, successes)
+    apart = _best_left_apart(scopes, seen, group, successes)
     return None if latest.lane in apart else [s for s in group if s.lane not in apart]
 
 
@@ -116,7 +117,7 @@ def _waited_in_vain(seen: Sequence[Sighting], refusal: Sighting) -> bool:
 
 
 def _best_left_apart(
-    scopes: ScopeMap, group: list[Sighting], successes: list[Sighting]
+    scopes: ScopeMap, seen: Sequence[Sighting], group: list[Sighting], successes: list[Sighting]
 ) -> set[int]:
     """Lanes that do better alone than in a pool, and whose own requests may explain their refusals.
 
@@ -134,7 +135,8 @@ def _best_left_apart(
         if lane in outsiders:
             return served[lane] * others >= len(successes) - served[lane]
         rest = total - run
-        return min(run, rest) > _SHORT_RUN and run > min(2 * rest / others, long_run)
+        has_large_share = min(run, rest) > _SHORT_RUN and run > min(2 * rest / others, long_run)
+        return has_large_share or (served[lane] > 0 and was_lucky(seen, lane))
 
     free = {lane for lane in runs if lane in outsiders or not scopes.pool_of(lane)}
     apart = {lane for lane in free if is_well_off(lane, runs[lane])}
@@ -157,7 +159,7 @@ def _met_the_same_wait(other: Sighting, refusal: Sighting) -> bool:
     ours, theirs = other.counter, refusal.counter
     if not (ours and theirs and refusal.is_explained and ours.is_like(theirs)):
         return False
-    return ours.remaining <= _WIDEST_STEP and ours.resets_by > refusal.sent_at
+    return ours.remaining <= min(_WIDEST_STEP, ours.limit / 4) and ours.resets_by > refusal.sent_at
 
 
 def _with_one_part(scopes: ScopeMap, group: list[Sighting], latest: Sighting) -> ScopeMap | None:

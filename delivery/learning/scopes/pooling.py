@@ -1,6 +1,5 @@
 """How a pool changes, once sightings have shown that lanes do or don't share a quota."""
 
-import collections
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,7 +10,6 @@ from delivery.learning.scopes.trials import trial_after
 
 _OPENS_AT, _OPENING_SHARE = 16, 0.8  # members, and their share of the lanes seen lately
 _TRUSTED_FOR, _TRUSTED_WAITS = 900_000, 20  # with no readings to check it, a pool lapses
-_LARGE_SHARE = 3  # times an even share of what was served
 _TURNS = 16  # in which a budget is spent
 _FEW = 8  # lanes, so that the limit that was learned without one of them is far too low
 
@@ -39,8 +37,7 @@ def pooled(
         unshown = {s.lane for s in newcomers} - {s.lane for s in newcomers if s.is_foreign}
         pool = replace(pool, counter=counter, until=None, suspects=pool.suspects | unshown)
     else:
-        favoured = _favoured(seen, group, lanes) - pool.proven
-        pool = settled(scopes, _with_refused(pool, favoured, newcomers, latest), now)
+        pool = settled(scopes, _with_refused(pool, lanes - pool.lanes, latest), now)
     # Where waits are brief, a stranger is slow to get out. So only endless tokens make a rule.
     is_sound = latest.is_one_off or not latest.is_brief
     is_open = any(p.is_open for p in pools) or (is_sound and _is_the_rule(scopes, seen, lanes))
@@ -56,24 +53,12 @@ def settled(scopes: ScopeMap, pool: Pool, now: float) -> Pool:
     return replace(pool, id=scopes.new_id(now)) if is_outdated else pool
 
 
-def _with_refused(
-    pool: Pool, favoured: set[int], newcomers: list[Sighting], latest: Sighting
-) -> Pool:
-    """Its suspects lose most if they don't belong: they were served far more, or are latecomers."""
-    is_late = pool.lanes and latest.sent_at > pool.unsettled_until
-    suspects = pool.suspects | favoured | {s.lane for s in newcomers if is_late}
+def _with_refused(pool: Pool, newcomers: set[int], latest: Sighting) -> Pool:
+    """Latecomers are suspects: a quota of their own may have run out at the same time."""
+    is_late = pool.lanes and (not pool.trial or latest.sent_at > pool.unsettled_until)
+    suspects = pool.suspects | newcomers if is_late else pool.suspects
     until = max(latest.open_by, latest.heard_at + ROUNDING)
     return replace(pool, suspects=suspects, unsettled_until=until)
-
-
-def _favoured(seen: Sequence[Sighting], group: list[Sighting], lanes: set[int]) -> set[int]:
-    """A quota of their own would be as large as what they were served, and far over their share."""
-    served = collections.Counter(s.lane for s in seen if s.lane in lanes and not s.is_refused)
-    for sighting in group:  # successes before the first refusal were not kept
-        served[sighting.lane] = max(served[sighting.lane], sighting.run)
-    heard = {sighting.lane for sighting in seen} & lanes
-    usual = max(_LARGE_SHARE * served.total() / len(heard), 1)
-    return {lane for lane, count in served.items() if count > usual}
 
 
 def _is_the_rule(scopes: ScopeMap, seen: Sequence[Sighting], lanes: set[int]) -> bool:

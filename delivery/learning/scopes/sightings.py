@@ -7,7 +7,7 @@ from msgspec import Struct
 
 LOW_SHARE, LOW_COUNT = 0.15, 20
 ROUNDING = 1000  # waits and resets are mostly given in whole seconds
-_ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
+ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
 _SAME_BLOCK = 1000  # of refusals that name no wait
 
 
@@ -121,7 +121,7 @@ def was_crowded_out(refusal: Sighting, seen: Iterable[Sighting]) -> bool:
     if not (refusal.counter and refusal.is_explained and refusal.company > 1):
         return False
     own = [other for other in seen if other.member == refusal.member]
-    refused = 1 + sum(o.is_refused and refusal.sent_at < o.heard_at + _ON_ITS_WAY for o in own)
+    refused = 1 + sum(o.is_refused and refusal.sent_at < o.heard_at + ON_ITS_WAY for o in own)
     past = (o.issued for o in own if o.counter and o.counter.resets_by < refusal.sent_at)
     served_ever = refusal.issued - refused
     served_lately = served_ever - max(past, default=0)
@@ -131,13 +131,13 @@ def was_crowded_out(refusal: Sighting, seen: Iterable[Sighting]) -> bool:
 
 def passed_through(hold: Sighting, later: Sighting) -> bool:
     """Whether `later` was served while the quota of `hold` had no room."""
-    arrived_by = min(later.heard_at, later.sent_at + _ON_ITS_WAY)
+    arrived_by = min(later.heard_at, later.sent_at + ON_ITS_WAY)
     return not later.is_refused and hold.heard_at <= later.sent_at and arrived_by < hold.shut_until
 
 
 def followed_closely(hold: Sighting, later: Sighting) -> bool:
     """Whether `later` was served just after `hold` was refused, with a wait that may be brief."""
-    is_soon = hold.sent_at < later.sent_at < hold.heard_at + _ON_ITS_WAY
+    is_soon = hold.sent_at < later.sent_at < hold.heard_at + ON_ITS_WAY
     return is_soon and later.sent_at < hold.open_by and not later.open_by and not later.is_refused
 
 
