@@ -111,8 +111,8 @@ def test_routes_that_start_one_after_another_do_not_overrun_their_budget(redis):
 def test_two_organisations_that_start_together_come_to_have_a_quota_each(redis):
     scenario = scopes.scopes(Terms(jobs=1620, tokens=8))["announced: two organisations"]
     outcome = simulate(scenario, redis, seed=1)
-    assert outcome.refusals_per_job <= 0.03
-    assert outcome.pace >= 0.88
+    assert outcome.refusals_per_job <= 0.02
+    assert outcome.pace >= 0.93
 
 
 @pytest.mark.parametrize("shape", ["fixed", "clock"])

@@ -232,17 +232,30 @@ def two_organisations(levels):
         # An upstream that leaves one lane the same twice counts too loosely to tell.
         ([(1, 40), (1, 40), (2, 40)], [{1, 2, 3, 4}]),
         # A third organisation.
-        ([(1, 20), (3, 19), (2, 50), (4, 80)], [{2}, {1, 3}, {4}]),
+        ([(1, 20), (3, 19), (2, 50), (4, 80)], [{1, 3}, {2}, {4}]),
     ],
 )
 def test_a_pool_of_several_organisations_is_sorted(levels, expected):
     assert pools(learn(two_organisations(levels), pooled(1, 2, 3, 4, counter="p"))) == expected
 
 
-@pytest.mark.parametrize(("apart_until", "count"), [(RESET, 2), (0, 1)])
-def test_sorted_pools_are_not_joined_by_counting_down_together(apart_until, count):
-    rivals = (Pool(id, frozenset([id, id + 2]), "p", apart_until=apart_until) for id in (1, 2))
-    assert len(learn(countdown([1, 2, 3, 4] * 3), ScopeMap(tuple(rivals))).pools) == count
+@pytest.mark.parametrize(
+    ("rounds", "is_sorted", "count"), [(3, False, 1), (3, True, 2), (6, True, 1)]
+)
+def test_sorted_pools_are_joined_only_by_a_long_countdown(rounds, is_sorted, count):
+    rivals = (Pool(id, frozenset([id, id + 2]), "p", is_sorted=is_sorted) for id in (1, 2))
+    assert len(learn(countdown([1, 2, 3, 4] * rounds), ScopeMap(tuple(rivals))).pools) == count
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_two_organisations_are_sorted_exactly_within_a_window(seed):
+    dice, left, readings = random.Random(seed), [100, 100], []
+    for at in range(120):
+        lane = dice.randint(1, 8)
+        left[lane % 2] -= 1
+        readings.append(served(lane, 3 * at, left[lane % 2]))
+    found = pools(learn(readings, pooled(*range(1, 9), counter="p")))
+    assert sorted(found, key=min) == [{1, 3, 5, 7}, {2, 4, 6, 8}]
 
 
 def refusals_after(runs, until=RESET):
@@ -261,9 +274,9 @@ def test_a_member_that_is_served_while_most_are_refused_is_a_suspect(lucky, is_s
 
 @pytest.mark.parametrize(("served_at", "is_joined"), [(-10, True), (20, False)])
 def test_a_lane_that_was_served_after_the_others_were_refused_stays_apart(served_at, is_joined):
-    seen = [refused(1, 0, BRIEFLY), refused(2, 1, BRIEFLY), served(7, served_at)]
-    seen += [refused(3, 40, BRIEFLY), refused(7, 50, BRIEFLY)]
-    assert (7 in learn(seen).pools[0].lanes) == is_joined
+    seen = [refused(1, 0, BRIEFLY), refused(2, 1, BRIEFLY), served(20, served_at)]
+    seen += [refused(3, 40, BRIEFLY), refused(20, 50, BRIEFLY)]
+    assert (20 in learn(seen).pools[0].lanes) == is_joined
 
 
 def test_all_lanes_that_join_a_tested_pool_together_are_suspects():

@@ -42,7 +42,7 @@ def pooled(
     is_sound = latest.is_one_off or not latest.is_brief
     is_open = any(p.is_open for p in pools) or (is_sound and _is_the_rule(scopes, seen, lanes))
     outsiders = frozenset().union(*(p.outsiders for p in pools)) - lanes
-    pool = replace(pool, apart_until=max((p.apart_until for p in pools), default=0))
+    pool = replace(pool, is_sorted=any(p.is_sorted for p in pools))
     pool = replace(pool, lanes=frozenset(lanes), is_open=is_open, outsiders=outsiders)
     return scopes.with_pool(pool)
 

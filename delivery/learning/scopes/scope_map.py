@@ -60,11 +60,7 @@ class Pool(Struct, frozen=True):
     suspects: frozenset[int] = frozenset()  # lanes that are audited first
     # An audit needs the pool to be truly full, so its limit must have been met again since this.
     unsettled_until: float = 0
-    apart_until: float = 0
-
-    def is_rival(self, now: float) -> bool:
-        """Whether it has been sorted apart from another pool. No two such are joined."""
-        return now < self.apart_until
+    is_sorted: bool = False  # it has been told apart from another organisation's
 
     def trial_at(self, now: float) -> Trial | None:
         return self.trial if self.trial and now < self.trial.ends else None
@@ -116,6 +112,11 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
         """It replaces any that has its id or some of its lanes."""
         others = [p for p in self.pools if p.id != pool.id and p.lanes.isdisjoint(pool.lanes)]
         return replace(self, pools=(*others[1 - MOST_POOLS :], pool))
+
+    def with_moved(self, lanes: set[int], home: Pool) -> "ScopeMap":
+        rest = (replace(pool, lanes=pool.lanes - lanes) for pool in self.pools)
+        smaller = replace(self, pools=tuple(pool for pool in rest if pool.lanes))
+        return smaller.with_pool(replace(home, lanes=home.lanes | lanes))
 
     def without_lanes(
         self, pool: Pool, lanes: Collection[int], now: float, *, afresh: bool = True
