@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from benchmarks.pacing import contenders
@@ -18,8 +19,8 @@ PATIENCE_S = 110  # after the last backlog is queued
 
 
 @contextmanager
-def relay(folder):
-    with Relay(workers=2) as server:
+def relay(folder, workers=2):
+    with Relay(workers=workers) as server:
 
         def queue(url, backlogs):
             routes = [server.route(url) for _ in backlogs]
@@ -36,7 +37,7 @@ def bullmq(folder):
         yield lambda url, backlogs: [add(url, json.dumps(b, separators=",:")) for b in backlogs]
 
 
-CONTENDERS = {"Relay": relay, "BullMQ": bullmq}
+CONTENDERS = {"Relay": relay, "Relay, 8 workers": partial(relay, workers=8), "BullMQ": bullmq}
 
 
 class Upstream:
@@ -53,6 +54,7 @@ class Upstream:
                 "limit": policy.limit,
                 "windowS": policy.window_s,
                 "isAnnounced": bool(limiter.dialect),
+                "namesWait": limiter.retry_after,
                 "whose": whose.__name__,
             }
             for limiter, whose in self.scenario.quotas
@@ -85,7 +87,7 @@ def backlogs_of(scenario):
 
 
 def race(contender, scenarios):
-    """Each scenario's outcome. They run side by side, on the same two workers."""
+    """Each scenario's outcome. They run side by side, on the same workers."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         upstreams = [Upstream(scenario, folder) for scenario in scenarios.values()]

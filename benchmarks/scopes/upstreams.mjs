@@ -20,7 +20,9 @@ function refuse(request, response) {
   response.set("Retry-After", Math.max(waitS, 1)).sendStatus(429);
 }
 
-const limiter = ({ limit, windowS, isAnnounced, whose }) =>
+const refuseBare = (request, response) => response.sendStatus(429);
+
+const limiter = ({ limit, windowS, isAnnounced, namesWait, whose }) =>
   rateLimit({
     limit,
     windowMs: windowS * 1000,
@@ -28,7 +30,7 @@ const limiter = ({ limit, windowS, isAnnounced, whose }) =>
     skip: (request) => !owners[whose](request),
     standardHeaders: isAnnounced && "draft-8",
     legacyHeaders: false,
-    handler: refuse,
+    handler: namesWait ? refuse : refuseBare,
   });
 
 for (const { port, log, latencyS, quotas } of JSON.parse(process.argv[2])) {

@@ -75,11 +75,13 @@ class Host:
         if (forgotten_at := self.scopes.forgotten_at) > before.forgotten_at:
             self.seen.clear()
         told = [s for s in self._feed.read(posts) if s.heard_at > forgotten_at] if posts else []
+        told = told[-MOST_SIGHTINGS:]
         for sighting in told:
             self._keep(sighting)
             insort(self.seen, sighting, key=_HEARD_AT)
-        del self.seen[:-MOST_SIGHTINGS]
-        refusals = [s for s in told if s.is_refused and now_ms < s.open_by + ROUNDING]
+        refusals = [
+            s for s in told if s.is_refused and now_ms < (s.open_by or s.heard_at) + ROUNDING
+        ]
         for refusal in refusals:
             if self.scopes.pool_of(refusal.lane):
                 self.newcomers.make_way(now)
@@ -87,6 +89,7 @@ class Host:
         if refusals:
             seen = self.seen.copy()
             self.change(lambda scopes: joined(scopes, seen, refusals[-1]) or scopes)
+        del self.seen[:-MOST_SIGHTINGS]
 
     def see(self, sighting: Sighting, link_id: int, cause: Sighting | None = None) -> None:
         """The link gave its `serial`. `cause` is of the hold that a probe went through."""

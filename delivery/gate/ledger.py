@@ -146,6 +146,7 @@ class Ledger:
             stale_at = granted_at + (offer.grace - uncovered) / 1000
         lead_ms = Note.lead_for(decision.distance_ms)
         was_served = decision.answer.served_at is not None
+        is_repeat = decision.answer.unserved_since is not None
         tickets = [
             Ticket(
                 lane,
@@ -164,6 +165,7 @@ class Ledger:
                 offer.count,
                 mark.rested_after,
                 was_served,
+                is_repeat,
             )
             for place, delay in enumerate(offer.delays or [0.0] * offer.count, 1)
         ]

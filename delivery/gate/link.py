@@ -151,7 +151,10 @@ class Link:
         posts = dict(zip(hosts, answers.posts, strict=True))
         outdated = filter(None, (self._hosts.get(int(name)) for name in answers.records))
         for host in {*posts, *outdated}:
-            host.hear(answers.records.get(host.name), posts.get(host), answers.now, self.now())
+            try:
+                host.hear(answers.records.get(host.name), posts.get(host), answers.now, self.now())
+            except Exception:  # those who wait for this trip must still get their answers
+                log.exception("The gate met a fault in what it learns of host %s.", host.name)
 
     def _warn_if_too_far(self) -> None:
         if self._gate_clock.distance_ms >= FARTHEST_MS and not self._has_warned_of_distance:

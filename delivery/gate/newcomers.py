@@ -27,10 +27,11 @@ class Newcomers:
     def __init__(self) -> None:
         self.processes = 1  # those with a crowd, which are all taken to fare as this one does
         self._first_asked: OrderedDict[int, float] = OrderedDict()
-        self._arrivals: deque[float] = deque(maxlen=_MOST_KNOWN)
+        self._arrivals: deque[tuple[float, int]] = deque()
+        self._given: dict[int, int] = {}  # to each lane of the crowd
+        self._total = 0
         self._allowance, self._aged_at = float(FIRST_ALLOWANCE), -math.inf
         self._out, self._served_at = 0, -math.inf
-        self._unserved: set[int] = set()
         self._refused_at = -math.inf
         self._passed: set[int] = set()
 
@@ -38,16 +39,15 @@ class Newcomers:
         if (since := self._first_asked.get(lane_id)) is None:
             # Were they all let go at one moment, their first bursts would be one flood.
             since = self._first_asked[lane_id] = now - lane_id % _STEPS / _STEPS * NEW_FOR_S / 2
-            self._arrivals.append(now)
-            if len(self._unserved) < _MOST_KNOWN:
-                self._unserved.add(lane_id)
+            self._arrivals.append((now, lane_id))
+            self._given.setdefault(lane_id, 0)
             if len(self._first_asked) > _MOST_KNOWN:
                 self._first_asked.popitem(last=False)
         return now - since <= self._new_for_s(now)
 
     def is_crowded(self, now: float) -> bool:
-        while self._arrivals and now - self._arrivals[0] > self._new_for_s(now):
-            self._arrivals.popleft()
+        while self._arrivals and now - self._arrivals[0][0] > self._new_for_s(now):
+            self._total -= self._given.pop(self._arrivals.popleft()[1], 0)
         return len(self._arrivals) >= CROWD
 
     def is_wary(self, now: float) -> bool:
@@ -58,21 +58,23 @@ class Newcomers:
         self._age(now)
         if self.is_crowded(now):
             own = max(self._allowance / self.processes, 1)
-            # A lane's first request tells most, so room is kept for those that have sent none.
-            kept = 0 if lane_id in self._unserved else min(len(self._unserved), own / 2)
+            # Room is kept for lanes that are behind. One that ran ahead would seem to have a
+            # quota of its own.
+            is_ahead = self._given.get(lane_id, 0) * len(self._given) > self._total
+            kept = own / 2 if is_ahead else 0
             room = max(int(own - kept) - self._out, 0)
             share = int(own) // min(len(self._arrivals), _MOST_SHARES)
             count = min(count, room, 1 if self.is_wary(now) else max(share, 1))
-        else:
-            self._unserved &= {lane_id}
-        if count:
-            self._unserved.discard(lane_id)
+        if lane_id in self._given:
+            self._given[lane_id] += count
+            self._total += count
         self._out += count
         return count
 
     def poll_s(self) -> float:
         """When to ask again. A long line is spread out, so that asking costs little."""
-        return _SOONEST_S + min(len(self._unserved) * _APART_S, _LATEST_S) * random()
+        unserved = max(len(self._given) - self._total, 0)
+        return _SOONEST_S + min(unserved * _APART_S, _LATEST_S) * random()
 
     def give_back(self, count: int, *, served: bool = False) -> None:
         if served and self._is_in_use():

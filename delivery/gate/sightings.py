@@ -24,7 +24,7 @@ def sighting_of(entry: Entry, own: Ticket, ledger: Ledger, prefers: str) -> Sigh
     sighting.is_refused = entry.outcome != "served"
     sighting.sent, sighting.serial = ticket.serial, own.serial
     sighting.issued = ledger.issued
-    sighting.was_served = ticket.was_served
+    sighting.was_served, sighting.is_repeat = ticket.was_served, ticket.is_repeat
     sighting.is_one_off = ticket.serial == 1 and not ticket.has_backlog
     sighting.company = max(own.crowd, ledger.flying, ticket.batch)
     sighting.run = max(ticket.serial - ticket.rested_after - sighting.company, 0)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from delivery.gate.feeds import MOST_A_SECOND, Feed
-from delivery.gate.hosts import Host
+from delivery.gate.hosts import MOST_SIGHTINGS, Host
 from delivery.gate.records import Record, Replica, record_from, text_of
 from delivery.gate.wire import Posts
 from delivery.learning.scopes import ScopeMap
@@ -135,3 +135,20 @@ async def test_processes_divide_the_first_allowance_of_new_lanes(bench):
         tickets += [ticket for grant in await asyncio.gather(*asks) for ticket in grant.tickets]
         await asyncio.sleep(0.003)
     assert 8 <= len(tickets) <= 24
+
+
+def test_a_refusal_that_is_told_too_late_to_be_kept_is_no_fault():
+    one, other = Host(1, lambda _: None), Host(1, lambda _: None)
+    one.see(refused(1, 0), link_id=1)
+    for at in range(10, 10 + MOST_SIGHTINGS):
+        other.see(served(2, at), link_id=2)
+    other.hear(None, Posts("1-0", [one.take_note().post]), 200, 0)
+    assert [sighting.lane for sighting in other.seen] == [2] * MOST_SIGHTINGS
+
+
+@in_virtual_time
+async def test_a_fault_in_hearing_of_a_host_leaves_no_ask_unanswered(bench, faults, monkeypatch):
+    monkeypatch.setattr(Host, "hear", lambda *_: 1 / 0)
+    await bench.exchange(EXPORT, refusal(600))
+    assert not (await bench.gate.ask_jobs(EXPORT, 1, 0)).tickets
+    assert faults()

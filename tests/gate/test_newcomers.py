@@ -41,3 +41,12 @@ def test_a_crowd_is_let_go_little_by_little():
     left = [sum(newcomers.is_new(lane, now) for lane in range(200)) for now in (1, 1.5, 2.001)]
     assert (left[0], left[2]) == (200, 0)
     assert 50 < left[1] < 150
+
+
+def test_lanes_that_always_ask_first_do_not_run_ahead_of_the_crowd():
+    newcomers, sent = arrived(20), dict.fromkeys(range(20), 0)
+    for _ in range(100):
+        for lane in sent:
+            sent[lane] += newcomers.take(lane, 50, 0)
+        newcomers.give_back(1)
+    assert max(sent.values()) - min(sent.values()) <= 2

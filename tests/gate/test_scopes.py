@@ -24,6 +24,7 @@ SMALL = Terms(jobs=380, tokens=6, tenants=2)
         ("Retry-After: each endpoint", 40),
         ("Retry-After: an organisation", 60),
         ("Retry-After: an app over tenants", 70),
+        ("bare 429: ever-new tokens", 90),
     ],
 )
 def test_a_scope_is_learned(redis, name, most_refusals):
@@ -32,8 +33,8 @@ def test_a_scope_is_learned(redis, name, most_refusals):
     assert outcome.pace >= 0.75
 
 
-def finished_at(outcome, token):
-    return max(at for at, request in outcome.served if request.token == token)
+def served_at(outcome, token):
+    return [at for at, request in outcome.served if request.token == token]
 
 
 @pytest.mark.parametrize(("announced", "earlier"), [(True, 0), (True, 40), (False, 100)])
@@ -44,7 +45,7 @@ def test_a_small_tenant_takes_turns_with_a_backlog(redis, announced, earlier):
     quota = SMALL.limiter(announced=announced), everyone
     outcome = simulate(Scoped(backlog + later, [quota]), redis, seed=1)
     assert not outcome.unfinished
-    assert finished_at(outcome, "small") < 14 + 2 * SMALL.window_s
+    assert max(served_at(outcome, "small")) < 14 + 2 * SMALL.window_s
 
 
 @pytest.mark.parametrize("announced", [True, False])
@@ -196,3 +197,25 @@ def test_many_lanes_keep_their_pace_while_their_pool_forms(redis, condition, see
 def test_tenants_that_are_served_while_an_organisation_is_refused_lose_little(redis, seed):
     scenario = tenants.draw(seed)["Retry-After: three that start with an organisation"]
     assert tenants.delay_of_the_worst_off(scenario, redis, seed) < 2.5
+
+
+def test_twenty_tokens_are_found_to_share_a_quota_that_names_no_wait(redis):
+    outcome = simulate(scopes.scopes(Terms())["bare 429: an organisation"], redis, seed=1)
+    assert outcome.refusals_per_job < 0.15
+    assert outcome.pace > 0.8
+
+
+@pytest.mark.parametrize("company", ["a few backlogs", "three that start with an organisation"])
+def test_bare_refusals_join_no_tenants_that_were_served_a_quota_of_their_own(redis, company):
+    assert (
+        tenants.delay_of_the_worst_off(tenants.draw(7002)[f"bare 429: {company}"], redis, 7002) < 1
+    )
+
+
+def test_tokens_that_always_draw_a_bare_429_do_not_hold_a_healthy_one(redis):
+    dead = [Request(f"dead{n % 6}", is_timed=False) for n in range(300)]
+    healthy = [Request("healthy", due_at=n / 20) for n in range(400)]
+    spent = Terms(1, 3600).limiter(announced=False, names_wait=False)
+    quota = spent, lambda request: request.token if request.token != "healthy" else None
+    outcome = simulate(Scoped(dead + healthy, [quota]), redis, seed=1)
+    assert max(at - n / 20 for n, at in enumerate(served_at(outcome, "healthy"))) < 2

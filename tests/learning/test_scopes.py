@@ -279,6 +279,23 @@ def test_a_lane_that_was_served_after_the_others_were_refused_stays_apart(served
     assert (20 in learn(seen).pools[0].lanes) == is_joined
 
 
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [({}, [{1, 2, 3}]), ({"run": 20}, []), ({"was_served": True, "is_repeat": True}, [])],
+)
+def test_bare_refusals_join_only_lanes_that_got_little(fields, expected):
+    seen = [replace(refused(lane, lane, None), **fields) for lane in (1, 2, 3)]
+    assert pools(learn(seen)) == expected
+
+
+@pytest.mark.parametrize(("has_reopened", "proven"), [(False, set()), (True, {3})])
+def test_a_trial_with_no_wait_named_begins_with_the_next_success(has_reopened, proven):
+    seen = [refused(lane, lane, None) for lane in (1, 2, 3)]
+    seen += [served(1, 4000)] * has_reopened
+    seen += [first_since_the_wait(refused(3, 4300, None))]
+    assert learn(seen).pools[0].proven == proven
+
+
 def test_all_lanes_that_join_a_tested_pool_together_are_suspects():
     on_trial = Pool(8000, frozenset([5, 6]), trial=Trial(6, 5000, 7000))
     scopes = learn([refused(1, 0), refused(5, 10)], pooled(1, 2, 3).with_pool(on_trial))

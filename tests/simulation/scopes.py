@@ -37,7 +37,7 @@ class Terms:
     shape: str = "fixed"
     dialect: object = ietf
 
-    def limiter(self, share=1, *, announced):
+    def limiter(self, share=1, *, announced, names_wait=True):
         limit = max(round(self.limit * share), 1)
         policy = {
             "fixed": FixedWindow(limit, self.window_s),
@@ -46,7 +46,7 @@ class Terms:
             "bucket": Bucket(limit, self.window_s),
         }[self.shape]
         dialect = openai if self.shape == "bucket" else self.dialect
-        return Limiter([policy], dialect if announced else None)
+        return Limiter([policy], dialect if announced else None, retry_after=names_wait)
 
 
 def everyone(request):
@@ -111,6 +111,12 @@ def scopes(terms):
         (terms.limiter(announced=False), everyone),
         (terms.limiter(1 / 4, announced=True), each_token),
     )
+    bare = terms.limiter(announced=False, names_wait=False)
+    add("bare 429: an organisation", by_token(terms.tokens), (bare, everyone))
+    add("bare 429: ever-new tokens", by_token(terms.jobs), (bare, everyone))
+    add("bare 429: four routes", [Request(route=n % 4 + 1) for n in jobs], (bare, everyone))
+    own = terms.limiter(1 / terms.tenants, announced=False, names_wait=False)
+    add("bare 429: each tenant", by_token(terms.tenants), (own, each_token))
     return found
 
 

@@ -31,8 +31,8 @@ def companies(terms, dice):
     members = [f"o{n}" for n in range(terms.tokens)]
     busy = backlog(["b0", "b1", "b2"], 2 * WINDOWS, is_timed=False)
     organisation = backlog(members, 3 * WINDOWS / terms.tokens, is_timed=False)
-    for told, announced in (("announced", True), ("Retry-After", False)):
-        limiter = terms.limiter(announced=announced)
+    for told in "announced", "Retry-After", "bare 429":
+        limiter = terms.limiter(announced=told == "announced", names_wait=told != "bare 429")
         own, by_letter = (limiter, each_token), (limiter, lambda request: request.token[0])
         cases = {
             "a few backlogs": (backlog(few), own),

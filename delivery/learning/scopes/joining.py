@@ -25,6 +25,7 @@ _WIDEST_STEP = 5  # other processes hear the readings in between
 _HANDOVERS = 3  # how often the countdown must pass from one side to another
 _SHORT_RUN = 4  # so few successes may be what others left over
 _LONG_RUN = 8  # successes, beside which a refusal costs little
+_CROWD = 3
 _ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
 
@@ -107,7 +108,19 @@ def _refused_together(
         return None
     group += [other for side in sides for other in met[side]]
     apart = _best_left_apart(scopes, seen, group, successes)
-    return None if latest.lane in apart else [s for s in group if s.lane not in apart]
+    group = [sighting for sighting in group if sighting.lane not in apart]
+    lanes = {sighting.lane for sighting in group}
+    is_telling = latest.open_by or any(map(scopes.pool_of, lanes)) or _got_little(seen, lanes)
+    return group if is_telling and latest.lane in lanes else None
+
+
+def _got_little(seen: Sequence[Sighting], lanes: set[int]) -> bool:
+    """Whether several lanes were refused after too few successes for quotas of their own.
+
+    With no wait named, that is all that tells them from separate tenants.
+    """
+    had_long_runs = {sighting.lane for sighting in seen if sighting.run > _LONG_RUN}
+    return len(lanes - had_long_runs) >= _CROWD
 
 
 def _waited_in_vain(seen: Sequence[Sighting], refusal: Sighting) -> bool:

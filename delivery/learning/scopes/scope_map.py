@@ -29,6 +29,7 @@ class Trial(Struct, frozen=True):
     begins: float
     ends: float
     needs_proof: bool = False  # brief waits would be slow to undo a wrong pool
+    awaits_opening: bool = False  # no wait was named, so it begins with the next success
     called_at: float | None = None  # when the others were refused
     is_failing: bool = False  # a witness was served, so the pool ends with the trial
 

@@ -52,6 +52,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     run: int = 0  # those that its lane has surely been served since it last paused
     rested_after: int = 0  # `sent` before that pause
     was_served: bool = False  # its lane, before it was sent
+    is_repeat: bool = False  # its lane had been turned away since then
     is_one_off: bool = False  # its lane has had no other request, as where tokens are never reused
     is_foreign: bool = False  # its counter has fallen by more than those requests
 
@@ -87,8 +88,9 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     @property
     def may_be_anothers(self) -> bool:
         """Whether it is a refusal that other lanes may have caused, and that a trial could test."""
-        names_a_wait = self.is_refused and self.open_by > 0
-        return names_a_wait and (self.is_foreign or not self.is_explained)
+        # With no wait named, a lane that is refused again may only have asked too soon.
+        is_news = self.open_by > 0 or not (self.is_repeat and self.was_served)
+        return self.is_refused and is_news and (self.is_foreign or not self.is_explained)
 
 
 def shows_other_spenders(latest: Sighting, earlier: Iterable[Sighting]) -> bool:

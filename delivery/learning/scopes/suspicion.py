@@ -12,6 +12,7 @@ from delivery.learning.scopes.sightings import ON_ITS_WAY, Sighting
 
 _UNLUCKY_FOR_EACH = 3  # lanes that were only refused, for each other one that was lucky
 _LEAST_UNLUCKY = 2
+_BRISK = 16  # a bucket that has just served the unlucky so many has room again at once
 
 
 def was_lucky(seen: Sequence[Sighting], lane: int) -> bool:
@@ -24,7 +25,8 @@ def was_lucky(seen: Sequence[Sighting], lane: int) -> bool:
     lucky = {s.lane for s in near if not s.is_refused and s.sent_at >= shut_at}
     unlucky = {hold.lane for hold in holds} - lucky
     needed = max(_UNLUCKY_FOR_EACH * (len(lucky) - 1), _LEAST_UNLUCKY)
-    return lane in lucky and len(unlucky) >= needed
+    is_brisk = sum(s.lane in unlucky and not s.is_refused for s in near) >= _BRISK
+    return lane in lucky and len(unlucky) >= needed and not is_brisk
 
 
 def with_suspect(scopes: ScopeMap, seen: Sequence[Sighting], lane: int) -> ScopeMap:

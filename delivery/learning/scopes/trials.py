@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from delivery.learning.scopes.scope_map import Pool, Trial
-from delivery.learning.scopes.sightings import Sighting
+from delivery.learning.scopes.sightings import ON_ITS_WAY, Sighting
 
 _SHORTEST, _LONGEST = 1500, 5000
+_LONGEST_SHUT = 70_000
 _OTHER_WITNESSES = 150  # how long they have, once the first was served
 
 
 def trial_after(refusal: Sighting) -> Trial:
+    if not refusal.open_by:
+        begins = refusal.heard_at + ON_ITS_WAY
+        return Trial(
+            refusal.lane, begins, begins + _LONGEST_SHUT, refusal.run > 0, awaits_opening=True
+        )
     lasts = min(max((refusal.open_by - refusal.heard_at) / 2, _SHORTEST), _LONGEST)
     needs_proof = refusal.is_brief and refusal.run > 0
     return Trial(refusal.lane, refusal.open_by, refusal.open_by + lasts, needs_proof)
@@ -22,6 +28,9 @@ def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None
     now = latest.heard_at
     if not (trial := pool.trial_at(now)) or latest.sent_at < trial.begins:
         return None
+    if trial.awaits_opening:
+        begun = replace(trial, begins=latest.sent_at, ends=now + _LONGEST, awaits_opening=False)
+        return None if latest.is_refused else replace(pool, trial=begun)
     if not latest.is_refused:
         # Calls are not kept back, so the witness may have had some under way.
         is_testimony = trial.called_at is not None and latest.sent_at >= trial.called_at
