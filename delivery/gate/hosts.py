@@ -74,14 +74,15 @@ class Host:
             self._on_news(self)
         if (forgotten_at := self.scopes.forgotten_at) > before.forgotten_at:
             self.seen.clear()
-        told = [s for s in self._feed.read(posts) if s.heard_at > forgotten_at] if posts else []
-        told = told[-MOST_SIGHTINGS:]
+        if told := posts and [s for s in self._feed.read(posts) if s.heard_at > forgotten_at]:
+            self._take_in(told[-MOST_SIGHTINGS:], now_ms, now)
+
+    def _take_in(self, told: list[Sighting], now_ms: float, now: float) -> None:
         for sighting in told:
-            self._keep(sighting)
+            self._count(sighting)
             insort(self.seen, sighting, key=_HEARD_AT)
-        refusals = [
-            s for s in told if s.is_refused and now_ms < (s.open_by or s.heard_at) + ROUNDING
-        ]
+        fresh = (s for s in told if now_ms < (s.open_by or s.heard_at) + ROUNDING)
+        refusals = [sighting for sighting in fresh if sighting.is_refused]
         for refusal in refusals:
             if self.scopes.pool_of(refusal.lane):
                 self.newcomers.make_way(now)
@@ -95,7 +96,7 @@ class Host:
         """The link gave its `serial`. `cause` is of the hold that a probe went through."""
         if cause and cause not in self.seen:
             self.seen.append(cause)
-        self._keep(sighting)
+        self._count(sighting)
         if sighting.is_refused:  # it is weighed against refusals that other processes met, too
             issued = (other.issued for other in self.seen if other.lane == sighting.lane)
             sighting.issued = max([sighting.issued, *issued])
@@ -110,7 +111,7 @@ class Host:
             seen, now_ms = self.seen.copy(), sighting.heard_at
             self.change(lambda scopes: revise(scopes.unexpired(now_ms), seen, sighting))
 
-    def _keep(self, sighting: Sighting) -> None:
+    def _count(self, sighting: Sighting) -> None:
         if not sighting.is_refused:
             self.record.audits.earn()
         if sighting.is_alarming:

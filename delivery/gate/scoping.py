@@ -107,9 +107,8 @@ class Scoping:
             refused_at=alarm.heard_at if alarm else 0,
             went_last=0 <= (served_at or -1) - last_sent_at < _OVERTAKES_NONE_MS,
         )
-        if (
-            due_ms := host.record.audits.due(host.scopes, host.seen, candidate, now_ms)
-        ) == math.inf:
+        due_ms = host.record.audits.due(host.scopes, host.seen, candidate, now_ms)
+        if due_ms == math.inf:
             return None
         due_ms = max(due_ms, offer.last_sent_at + _OVERTAKES_NONE_MS)
         # Outside a named wait, its refusal would unsettle a pace that was learned from refusals.

@@ -296,6 +296,18 @@ def test_a_trial_with_no_wait_named_begins_with_the_next_success(has_reopened, p
     assert learn(seen).pools[0].proven == proven
 
 
+@pytest.mark.parametrize(("tries", "is_waiting"), [([], False), ([1000, 4000, 9000], True)])
+def test_a_witness_awaits_the_opening_only_while_others_keep_trying(tries, is_waiting):
+    seen = [refused(lane, lane, None) for lane in (1, 2, 3)]
+    [pool] = learn(seen + [refused(1, at, None) for at in tries]).pools
+    assert bool(pool.trial_at(15_000)) == is_waiting
+
+
+def test_a_few_bare_refusals_join_nothing_while_many_lanes_are_served():
+    busy = [replace(served(lane, 2), was_served=True) for lane in range(10, 20)]
+    assert not learn([refused(1, 0, None), *busy, refused(2, 3, None), refused(3, 4, None)]).pools
+
+
 def test_all_lanes_that_join_a_tested_pool_together_are_suspects():
     on_trial = Pool(8000, frozenset([5, 6]), trial=Trial(6, 5000, 7000))
     scopes = learn([refused(1, 0), refused(5, 10)], pooled(1, 2, 3).with_pool(on_trial))

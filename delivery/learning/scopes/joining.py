@@ -21,11 +21,11 @@ from delivery.learning.scopes.trials import tried
 
 _READINGS = 5  # that must count down as one; more are wanted where that has misled before
 _NEARBY = 32  # readings further than this from the latest are left out
-_WIDEST_STEP = 5  # other processes hear the readings in between
+_WIDEST_STEP = 5  # the readings in between may not have been heard of
 _HANDOVERS = 3  # how often the countdown must pass from one side to another
 _SHORT_RUN = 4  # so few successes may be what others left over
 _LONG_RUN = 8  # successes, beside which a refusal costs little
-_CROWD = 3
+_SEVERAL = 3  # lanes
 _ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
 
@@ -110,17 +110,22 @@ def _refused_together(
     apart = _best_left_apart(scopes, seen, group, successes)
     group = [sighting for sighting in group if sighting.lane not in apart]
     lanes = {sighting.lane for sighting in group}
-    is_telling = latest.open_by or any(map(scopes.pool_of, lanes)) or _got_little(seen, lanes)
-    return group if is_telling and latest.lane in lanes else None
+    if latest.lane not in lanes:
+        return None
+    is_telling = latest.open_by or any(map(scopes.pool_of, lanes)) or _got_little(seen, group)
+    return group if is_telling else None
 
 
-def _got_little(seen: Sequence[Sighting], lanes: set[int]) -> bool:
+def _got_little(seen: Sequence[Sighting], group: list[Sighting]) -> bool:
     """Whether several lanes were refused after too few successes for quotas of their own.
 
-    With no wait named, that is all that tells them from separate tenants.
+    With no wait named, only that tells them from separate tenants, and that few others are served.
     """
-    had_long_runs = {sighting.lane for sighting in seen if sighting.run > _LONG_RUN}
-    return len(lanes - had_long_runs) >= _CROWD
+    began = min(sighting.heard_at for sighting in group)
+    had_long_runs = {s.lane for s in seen if s.run > _LONG_RUN}
+    others = {s.lane for s in seen if not s.is_refused and s.heard_at > began and s.was_served}
+    lanes = {sighting.lane for sighting in group}
+    return len(lanes - had_long_runs) >= max(_SEVERAL, len(others - lanes))
 
 
 def _waited_in_vain(seen: Sequence[Sighting], refusal: Sighting) -> bool:

@@ -8,16 +8,14 @@ from delivery.learning.scopes.scope_map import Pool, Trial
 from delivery.learning.scopes.sightings import ON_ITS_WAY, Sighting
 
 _SHORTEST, _LONGEST = 1500, 5000
-_LONGEST_SHUT = 70_000
+_LONGEST_SHUT = 70_000  # long enough for a quota of a minute
 _OTHER_WITNESSES = 150  # how long they have, once the first was served
 
 
 def trial_after(refusal: Sighting) -> Trial:
     if not refusal.open_by:
-        begins = refusal.heard_at + ON_ITS_WAY
-        return Trial(
-            refusal.lane, begins, begins + _LONGEST_SHUT, refusal.run > 0, awaits_opening=True
-        )
+        begins, needs_proof = refusal.heard_at + ON_ITS_WAY, refusal.run > 0
+        return Trial(refusal.lane, begins, begins + _LONGEST, needs_proof, awaits_opening=True)
     lasts = min(max((refusal.open_by - refusal.heard_at) / 2, _SHORTEST), _LONGEST)
     needs_proof = refusal.is_brief and refusal.run > 0
     return Trial(refusal.lane, refusal.open_by, refusal.open_by + lasts, needs_proof)
@@ -29,8 +27,7 @@ def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None
     if not (trial := pool.trial_at(now)) or latest.sent_at < trial.begins:
         return None
     if trial.awaits_opening:
-        begun = replace(trial, begins=latest.sent_at, ends=now + _LONGEST, awaits_opening=False)
-        return None if latest.is_refused else replace(pool, trial=begun)
+        return replace(pool, trial=_after_try(trial, latest))
     if not latest.is_refused:
         # Calls are not kept back, so the witness may have had some under way.
         is_testimony = trial.called_at is not None and latest.sent_at >= trial.called_at
@@ -45,6 +42,15 @@ def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None
     if trial.is_called:
         return None
     return replace(pool, trial=replace(trial, called_at=now, ends=now + _SHORTEST))
+
+
+def _after_try(trial: Trial, reply: Sighting) -> Trial:
+    """The witness waits for the quota to open only while others keep finding it shut."""
+    ends = reply.heard_at + _LONGEST
+    if not reply.is_refused:
+        return replace(trial, begins=reply.sent_at, ends=ends, awaits_opening=False)
+    shut_for = reply.heard_at - trial.begins  # their tries get rarer as this grows
+    return replace(trial, ends=min(ends + shut_for, trial.begins + _LONGEST_SHUT))
 
 
 def _was_left_nothing(pool: Pool, seen: Sequence[Sighting], refusal: Sighting) -> bool:
