@@ -195,7 +195,7 @@ class Gate:
         return await self._grant(lane, ask, waiting, turns)
 
     async def _grant(self, lane: Lane, ask: Ask, waiting: int, turns: Turns | None = None) -> Grant:
-        scopes = lane.host and self._link.host(lane).scopes
+        before = self._link.host(lane).scopes if lane.host else None
         decision, tickets = await self._consult(lane, ask)
         offer = decision.offer
         wait_s = offer.ask_again and offer.ask_again / 1000
@@ -214,12 +214,8 @@ class Gate:
                 grant.ask_again_s = None
             elif cause := cause_of(decision):
                 grant.held_for = cause.endpoint
-        if (
-            ask.chain
-            and not grant.tickets
-            and lane.host
-            and self._link.host(lane).scopes is not scopes
-        ):
+        has_new_map = before is not None and self._link.host(lane).scopes is not before
+        if has_new_map and ask.chain and not grant.tickets:
             grant.ask_again_s = PROBE_POLL_MS / 1000  # what held it may no longer be its quota
         return grant
 

@@ -35,20 +35,24 @@ class Record(Struct):
             self.probes.sent(probe.ration, now_ms)
         else:
             self.audits.sent(now_ms, wait_ms)
-        key = f"{lane_id} {probe.endpoint}"
+        key = _probing_key(lane_id, probe.endpoint)
         self.probing = _running(self.probing, now_ms) | {key: now_ms + _PROBE_PATIENCE_MS}
 
     def end_probe(self, lane_id: int, probe: Probe) -> None:
-        self.probing.pop(f"{lane_id} {probe.endpoint}", None)
+        self.probing.pop(_probing_key(lane_id, probe.endpoint), None)
 
     def is_probing(self, lane: Lane, now_ms: float) -> bool:
-        return now_ms < self.probing.get(f"{lane.id} {lane.endpoint}", 0)
+        return now_ms < self.probing.get(_probing_key(lane.id, lane.endpoint), 0)
 
     def hear_audit(self, reply: Sighting) -> None:
         self.scopes = self.audits.heard(self.scopes, reply)
 
     def add_starter(self, process: str, now_ms: float) -> None:
         self.starters = _running(self.starters, now_ms) | {process: now_ms + NEW_FOR_S * 1000}
+
+
+def _probing_key(lane_id: int, endpoint: int) -> str:
+    return f"{lane_id} {endpoint}"
 
 
 def _running(ends: dict[str, float], now_ms: float) -> dict[str, float]:

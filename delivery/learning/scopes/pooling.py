@@ -31,8 +31,8 @@ def pooled(
         trusted_for = max(_TRUSTED_FOR, _TRUSTED_WAITS * (latest.open_by - now))
         trial = None if counter else trial_after(latest)
         pool = Pool(scopes.new_id(now), frozenset(), until=now + trusted_for, trial=trial)
-    newcomers = [sighting for sighting in group if sighting.lane not in pool.lanes]
     if counter and latest.counter:
+        newcomers = [sighting for sighting in group if sighting.lane not in pool.lanes]
         pool = replace(pool, turn=max(int(latest.counter.limit / _TURNS), 1))
         unshown = {s.lane for s in newcomers} - {s.lane for s in newcomers if s.is_foreign}
         pool = replace(pool, counter=counter, until=None, suspects=pool.suspects | unshown)
