@@ -200,7 +200,7 @@ class Gate:
         offer = decision.offer
         wait_s = offer.ask_again and offer.ask_again / 1000
         if turns and tickets:
-            turns.served(lane.id)
+            turns.served(lane.id, self._link.now())
         if turns and wait_s and offer.held_by == len(ask.chain):
             wait_s = turns.line_up(lane.id, min(wait_s, POOL_RECHECK_S), self._link.now())
         grant = Grant(tickets, wait_s, offer.reason, _health(decision), is_probe=offer.is_probe)

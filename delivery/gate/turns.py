@@ -1,55 +1,86 @@
 """The lanes that wait for one shared quota, in one process. Each has one turn in a round.
 
 That is fair to a small tenant beside a large one. Each lane in line has a slot of time to itself in
-which to come back, which spares Redis a crowd that all ask at once.
+which to come back. Slots follow the pace at which turns have been given, so that a job costs a few
+asks however many lanes wait.
 """
 
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, insort
+from collections import deque
+from itertools import pairwise
+from operator import itemgetter
+from statistics import quantiles
 
-SLOT_S = 0.002
+SHORTEST_SLOT_S, LONGEST_SLOT_S = 0.002, 0.05  # sends are booked further ahead, so none is lost
+ASKS_A_TURN = 3  # so that a quota which speeds up finds lanes to serve
+FRONT = 16  # places, which are spaced by the turns of a burst; the rest are by the mean
+LONG_LINE_S = 5  # beyond this slots shrink, since a quota may grow or prove not to be shared
 LONGEST_YIELD_S = 0.1  # a quota may open sooner than those in line were told
 PATIENCE_S = 0.05  # a lane that is later than this may have gone to another process
+_FEW_TURNS, _TURNS_TIMED = 3, 128
 _MOST_REMEMBERED = 4096
 
 
 class Turns:
     def __init__(self) -> None:
-        self._slots: list[int] = []  # those that are taken, in order
-        self._lanes: list[int] = []  # and by whom
-        self._slot_of: dict[int, int] = {}
+        self._line: list[tuple[float, int]] = []  # when each lane is to come back, in order
+        self._due_at: dict[int, float] = {}
         self._round = 0
         self._rounds: dict[int, int] = {}  # by lane, that of its next turn
+        self._served_at: deque[float] = deque(maxlen=_TURNS_TIMED)
+        self._burst_gap_s = self._mean_gap_s = 0.0
 
     @property
     def has_line(self) -> bool:
-        return bool(self._lanes)
+        return bool(self._line)
 
     def yields_for_s(self, lane_id: int, now: float) -> float:
         """How long the lane is to wait for those of an earlier round that are about to ask."""
-        for gone in (lane_id, *self._lanes[: self._place_at(now - PATIENCE_S)]):
+        for gone in (lane_id, *map(itemgetter(1), self._line[: self._place_at(now - PATIENCE_S)])):
             self._leave(gone)
         own = self._round_of(lane_id)
-        for other in reversed(self._lanes[: self._place_at(now + LONGEST_YIELD_S)]):
+        for due_at, other in reversed(self._line[: self._place_at(now + LONGEST_YIELD_S)]):
             if self._round_of(other) < own:
-                return self.line_up(lane_id, max(self._slot_of[other] * SLOT_S - now, SLOT_S), now)
+                return self.line_up(lane_id, max(due_at - now, SHORTEST_SLOT_S), now)
         return 0
 
-    def served(self, lane_id: int) -> None:
+    def served(self, lane_id: int, now: float) -> None:
         self._round = self._round_of(lane_id)
         self._rounds[lane_id] = self._round + 1
+        self._served_at.append(now)
+        if len(times := list(self._served_at)) > _FEW_TURNS:
+            gaps = (later - earlier for earlier, later in pairwise(times[-FRONT:]))
+            self._burst_gap_s = quantiles(gaps, method="inclusive")[0]
+            self._mean_gap_s = (now - times[0]) / (len(times) - 1)
 
     def line_up(self, lane_id: int, wait_s: float, now: float) -> float:
         """How long a lane is to wait, that the quota alone would let back after `wait_s`."""
         self._leave(lane_id)
-        slots, wanted = self._slots, math.ceil((now + wait_s) / SLOT_S)
-        # Up to the first free slot, slots and their places in the line rise together.
-        first = bisect_left(slots, wanted)
-        place = bisect_right(range(len(slots)), wanted - first, first, key=lambda n: slots[n] - n)
-        slot = self._slot_of[lane_id] = wanted + place - first
-        slots.insert(place, slot)
-        self._lanes.insert(place, lane_id)
-        return slot * SLOT_S - now
+        soonest = now + wait_s
+        if (due_at := self._free_in_front(soonest)) is not None:
+            comes_at = due_at
+        else:
+            slot_s = self._slot_s(self._mean_gap_s)
+            due_at = self._line[-1][0] + slot_s
+            # A worker's look at a route costs far more than a lane, so these come back in groups.
+            step_s = 2.0 ** math.floor(math.log2(FRONT * slot_s))
+            comes_at = max(due_at // step_s * step_s, soonest)
+        self._due_at[lane_id] = due_at
+        insort(self._line, (due_at, lane_id))
+        return comes_at - now
+
+    def _free_in_front(self, time: float) -> float | None:
+        slot_s, first = self._slot_s(self._burst_gap_s), self._place_at(time - SHORTEST_SLOT_S)
+        for place in range(first, first + FRONT):
+            if place == len(self._line) or self._line[place][0] >= time + slot_s:
+                return time
+            time = self._line[place][0] + slot_s
+        return None
+
+    def _slot_s(self, gap_s: float) -> float:
+        longest_s = min(LONGEST_SLOT_S, LONG_LINE_S / (len(self._line) + 1))
+        return max(min(gap_s / ASKS_A_TURN, longest_s), SHORTEST_SLOT_S)
 
     def _round_of(self, lane_id: int) -> int:
         """A newcomer joins the next round, so that no stream of them starves a backlog."""
@@ -58,9 +89,8 @@ class Turns:
         return max(self._rounds.setdefault(lane_id, self._round + 1), self._round)
 
     def _place_at(self, time: float) -> int:
-        return bisect_left(self._slots, time / SLOT_S)
+        return bisect_left(self._line, (time,))
 
     def _leave(self, lane_id: int) -> None:
-        if (slot := self._slot_of.pop(lane_id, None)) is not None:
-            place = bisect_left(self._slots, slot)
-            del self._slots[place], self._lanes[place]
+        if (due_at := self._due_at.pop(lane_id, None)) is not None:
+            del self._line[bisect_left(self._line, (due_at, lane_id))]

@@ -102,6 +102,14 @@ def test_many_workers_draw_as_few_refusals_as_one(redis, name):
     assert many.refusals <= one.refusals + 20
 
 
+@pytest.mark.parametrize(("name", "most_asks"), [("an organisation", 10), ("ever-new tokens", 15)])
+def test_a_job_costs_few_asks_however_many_lanes_wait_for_its_bucket(redis, name, most_asks):
+    scenario = scopes.scopes(Terms(20, 1, jobs=400, shape="bucket"))[f"announced: {name}"]
+    outcome = simulate(scenario, redis, seed=1)
+    assert outcome.asks <= most_asks * outcome.jobs
+    assert outcome.pace >= 0.97
+
+
 def test_routes_that_start_one_after_another_do_not_overrun_their_budget(redis):
     scenario = scopes.scopes(Terms(jobs=420, latency_s=0.06))["announced: four routes"]
     for request in scenario.requests:

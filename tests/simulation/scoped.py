@@ -57,6 +57,7 @@ class Outcome:
     refusals: int = 0
     unfinished: int = 0
     turned_away: int = 0  # calls
+    asks: int = 0  # how often a worker came to a lane
     served: list[tuple[float, Request]] = field(default_factory=list)
 
     @property
@@ -194,6 +195,7 @@ class Simulation:
         return self.queues[lane.id][: bisect(self.queues[lane.id], clock(), key=DUE_AT)]
 
     async def serve(self, gate, id, share, held):
+        self.outcome.asks += 1
         lane, size, grants = self.lanes[id], len(self.queues[id]), {}
         if (due := self.due(lane)) and not gate.is_divided(lane):
             grants[lane] = await gate.ask_jobs(lane, min(len(due), share), 1000, len(due) > share)
