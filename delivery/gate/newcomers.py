@@ -9,9 +9,9 @@ import math
 from collections import OrderedDict, deque
 from random import random
 
-FIRST_ALLOWANCE = 8  # requests in flight, which the processes divide among them
+FIRST_ALLOWANCE = 16  # requests in flight, which the processes divide among them
 # It grows gently until about a hundred requests have shown no small quota.
-GENTLE_UP_TO, GENTLY, BRISKLY = 18, 1 / 8, 1 / 2
+GENTLE_UP_TO, GENTLY, BRISKLY = 24, 1 / 8, 1 / 2
 SILENCE_S = 0.15  # while replies take longer than this, it grows with time
 DOUBLES_IN_S, HALVES_IN_S = 0.25, 5.0
 NEW_FOR_S = 2.0  # so no lane is held back for longer, or twice that while a shared quota refuses
