@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from delivery.gate.feeds import MOST_A_SECOND, Feed
 from delivery.gate.hosts import MOST_SIGHTINGS, Host
+from delivery.gate.newcomers import FIRST_ALLOWANCE
 from delivery.gate.records import Record, Replica, record_from, text_of
 from delivery.gate.wire import Posts
 from delivery.learning.scopes import ScopeMap
@@ -134,7 +135,7 @@ async def test_processes_divide_the_first_allowance_of_new_lanes(bench):
         asks = (gate.ask_jobs(each, 5, 0) for gate in gates for each in lanes)
         tickets += [ticket for grant in await asyncio.gather(*asks) for ticket in grant.tickets]
         await asyncio.sleep(0.003)
-    assert 8 <= len(tickets) <= 24
+    assert FIRST_ALLOWANCE <= len(tickets) <= 2 * FIRST_ALLOWANCE
 
 
 def test_a_refusal_that_is_told_too_late_to_be_kept_is_no_fault():

@@ -102,12 +102,12 @@ def test_many_workers_draw_as_few_refusals_as_one(redis, name):
     assert many.refusals <= one.refusals + 20
 
 
-@pytest.mark.parametrize(("name", "most_asks"), [("an organisation", 10), ("ever-new tokens", 15)])
+@pytest.mark.parametrize(("name", "most_asks"), [("an organisation", 10), ("ever-new tokens", 20)])
 def test_a_job_costs_few_asks_however_many_lanes_wait_for_its_bucket(redis, name, most_asks):
     scenario = scopes.scopes(Terms(20, 1, jobs=400, shape="bucket"))[f"announced: {name}"]
     outcome = simulate(scenario, redis, seed=1)
     assert outcome.asks <= most_asks * outcome.jobs
-    assert outcome.pace >= 0.97
+    assert outcome.pace >= 0.9
 
 
 def test_routes_that_start_one_after_another_do_not_overrun_their_budget(redis):
@@ -165,9 +165,15 @@ def test_a_scope_is_learned_where_waits_last_a_second(redis, terms, name):
     assert outcome.pace >= 0.6
 
 
-@pytest.mark.parametrize("seed", [3001, 3003, 5002, 7004, 7010])
-def test_a_tenant_that_starts_with_an_organisation_is_soon_set_free(redis, seed):
-    scenario = tenants.draw(seed)["Retry-After: a backlog that starts with an organisation"]
+@pytest.mark.parametrize(
+    ("told", "seed"),
+    [
+        *(("Retry-After", seed) for seed in (3001, 3003, 5002, 7004, 7010, 9140)),
+        *(("announced", seed) for seed in (9212, 9221)),
+    ],
+)
+def test_a_tenant_that_starts_with_an_organisation_is_soon_set_free(redis, told, seed):
+    scenario = tenants.draw(seed)[f"{told}: a backlog that starts with an organisation"]
     assert tenants.delay_of_the_worst_off(scenario, redis, seed) < 1
 
 

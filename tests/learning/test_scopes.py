@@ -259,7 +259,27 @@ def test_two_organisations_are_sorted_exactly_within_a_window(seed):
 
 
 def refusals_after(runs, until=RESET):
-    return [replace(refused(lane, lane, until), run=run) for lane, run in enumerate(runs)]
+    return [
+        replace(refused(lane, lane, until), run=run, sent=run + 1) for lane, run in enumerate(runs)
+    ]
+
+
+def test_a_long_run_counts_though_it_was_in_flight_with_its_refusal():
+    refusals = [replace(sighting, run=0) for sighting in refusals_after([10, 10, 10], 1000)]
+    assert pools(learn(refusals)) == []
+
+
+@pytest.mark.parametrize(("ahead", "suspects"), [(2, set()), (3, {3})])
+def test_a_lane_that_got_far_more_than_the_others_joins_as_a_suspect(ahead, suspects):
+    [pool] = learn(refusals_after([0, 1, 1, ahead])).pools
+    assert (pool.lanes, pool.suspects) == ({0, 1, 2, 3}, suspects)
+
+
+@pytest.mark.parametrize(("issued", "suspects"), [(9, set()), (10, {3})])
+def test_a_member_is_a_suspect_if_its_own_burst_explains_what_it_read(issued, suspects):
+    burst = [replace(served(3, n, 94 - n, sent=n + 1), issued=issued) for n in range(5)]
+    burst = [replace(sighting, serial=sighting.sent) for sighting in burst]
+    assert learn(burst, pooled(1, 2, 3, counter="p")).pools[0].suspects == suspects
 
 
 BRIEFLY = 1000

@@ -18,4 +18,4 @@ __all__ = ["Counter", "Pool", "ScopeMap", "Sighting", "revise"]
 def revise(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> ScopeMap:
     """`seen` ends with `latest`. Returns the very same map if nothing is new."""
     scopes = parted(scopes, seen, latest) or joined(scopes, seen, latest) or scopes
-    return with_suspect(scopes, seen, latest.lane)
+    return with_suspect(scopes, seen, latest)

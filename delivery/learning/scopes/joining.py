@@ -14,6 +14,7 @@ from delivery.learning.scopes.sightings import (
     are_two_counters,
     end_together,
     passed_through,
+    runs_before,
 )
 from delivery.learning.scopes.sorting import without_rivals
 from delivery.learning.scopes.suspicion import was_lucky
@@ -144,7 +145,7 @@ def _best_left_apart(
     pools = {pool for s in group if (pool := scopes.pool_of(s.lane))}
     outsiders = frozenset().union(*(pool.outsiders for pool in pools))
     served = collections.Counter(success.lane for success in successes)
-    runs = {**served, **{s.lane: s.run for s in group}}
+    runs = {**served, **runs_before(group)}
     total, others = sum(runs.values()), len(set(runs).union(*(p.lanes for p in pools))) - 1
     # Where waits are brief a trial costs whole windows, and a long run pays for its refusals.
     long_run = _LONG_RUN if all(s.is_brief for s in group) else math.inf

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -129,6 +130,12 @@ def was_crowded_out(refusal: Sighting, seen: Iterable[Sighting]) -> bool:
     served_lately = served_ever - max(past, default=0)
     # A sliding window may still count as many again from before.
     return min(served_ever, 2 * served_lately) < refusal.counter.limit
+
+
+def runs_before(refusals: Iterable[Sighting]) -> dict[int, int]:
+    """By lane, what it sent between its last pause and the earliest of these. That was served."""
+    latest_first = sorted(refusals, key=attrgetter("sent"), reverse=True)
+    return {refusal.lane: refusal.sent - refusal.rested_after - 1 for refusal in latest_first}
 
 
 def passed_through(hold: Sighting, later: Sighting) -> bool:
