@@ -7,7 +7,7 @@ import resource
 
 import psutil
 
-from benchmarks.speed import accounts, bulk, headline, scale, sparse, timing, wide
+from benchmarks.speed import accounts, bulk, headline, scale, sparse, timing, waiting, wide
 from benchmarks.speed.report import HEADING
 from benchmarks.speed.stage import PEERS, Stage, npm_install
 
@@ -19,6 +19,7 @@ PARTS = {
     "accounts": accounts,
     "sparse": sparse,
     "bulk": bulk,
+    "waiting": waiting,
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)

@@ -2,23 +2,18 @@
 
 import statistics
 import time
-from contextlib import suppress
 from string import ascii_lowercase
-
-import psutil
 
 from benchmarks.speed.load import Target, deliveries, load, relay_target
 from benchmarks.speed.report import Row, rate
 from benchmarks.speed.stage import chat_request
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
-IDLE_S = 10
 
 
 def measure(stage):
     """Other kinds of work"""
     with stage.relay() as relay:
-        yield Row("Processor used by all idle processes", _idle_percent(relay), "% of a core")
         yield from _calls(stage, relay)
         yield from _jobs(stage, relay)
         yield from _reading(stage, relay)
@@ -129,17 +124,3 @@ def _ms(action):
     started = time.perf_counter()
     action()
     return (time.perf_counter() - started) * 1000
-
-
-def _idle_percent(relay):
-    def used_s():
-        total = 0
-        for process in relay.family():
-            with suppress(psutil.NoSuchProcess):
-                total += sum(process.cpu_times()[:4])
-        return total
-
-    time.sleep(5)
-    before = used_s()
-    time.sleep(IDLE_S)
-    return (used_s() - before) / IDLE_S * 100
