@@ -33,6 +33,7 @@ _SECRETS = re.compile(
 
 class Destination(Struct, frozen=True):
     origin: URL
+    origin_text: str  # far quicker as a key
     host: str
     host_header: str
     path: str
@@ -55,7 +56,7 @@ class Destination(Struct, frozen=True):
 
 
 # Stands for a `destination_url` of null.
-NOWHERE = Destination(URL(), "", "", "", "", None)
+NOWHERE = Destination(URL(), "", "", "", "", "", None)
 
 
 @lru_cache(maxsize=1024)
@@ -76,6 +77,7 @@ def parse_destination(url: str) -> Destination:
     credentials = unquote_to_bytes(user if ":" in user else f"{user}:")
     return Destination(
         origin=origin,
+        origin_text=str(origin),
         host=host,
         host_header=origin.host_port_subcomponent or host,
         path=encode_target(parts.path),

@@ -43,6 +43,11 @@ class Host:
     def scopes(self) -> ScopeMap:
         return self.replica.record.scopes
 
+    def is_calm_at(self, time_ms: float) -> bool:
+        """Whether its lanes are all there is to its quotas, and nothing has put that in doubt."""
+        scopes = self.replica.record.scopes
+        return not (scopes.pools or scopes.divisions) and time_ms >= self.watchful_until
+
     def edit(self, edit: Edit, *, is_claim: bool = False) -> None:
         self.replica.edit(edit, is_claim=is_claim)
         self._on_news(self)

@@ -122,7 +122,11 @@ class Scoping:
     def report(self, ticket: Ticket, verdict: Verdict) -> None:
         entry, lane = entry_for(ticket, verdict, self._link.now()), ticket.lane
         is_routine = verdict.cause is Cause.ACCEPTED and not verdict.budgets
-        self._end_newness(ticket, served=entry.outcome == "served")
+        if is_routine and self._teaches_nothing(ticket):
+            self._link.ledger(lane, can_wait=True).record(entry)
+            return
+        if ticket.is_newcomers:
+            self._end_newness(ticket, served=entry.outcome == "served")
         sighting, probe = None, ticket.probe
         if probe:
             self._link.host(lane).edit(lambda record: record.end_probe(lane.id, probe))
@@ -150,6 +154,13 @@ class Scoping:
             self._link.ledger(held.lane, can_wait=is_routine).record(told)
         self._retell(shares, chain)
 
+    def _teaches_nothing(self, ticket: Ticket) -> bool:
+        """Whether its plain success concerns its lane alone, as nearly every one does."""
+        lane = ticket.lane
+        if ticket.links or ticket.probe or ticket.is_newcomers or lane.own_limits:
+            return False
+        return not lane.host or self._link.host(lane).is_calm_at(ticket.booked_ms)
+
     def is_halted(self, ticket: Ticket) -> bool:
         """Whether its credential has been told to wait. If so, its lane now waits too."""
         lane, now = ticket.lane, self._link.now()
@@ -161,19 +172,20 @@ class Scoping:
         return left_ms > 0
 
     def end(self, ticket: Ticket) -> None:
-        self._end_newness(ticket)
-        stage = ticket.stage
-        for held in (ticket, *ticket.links):
-            held.stage = stage
-            self._link.ledger(held.lane, can_wait=stage is Stage.ANSWERED).end(held)
+        if ticket.is_newcomers:
+            self._end_newness(ticket)
+        can_wait = ticket.stage is Stage.ANSWERED
+        for held in ticket.links:
+            held.stage = ticket.stage
+            self._link.ledger(held.lane, can_wait=can_wait).end(held)
+        self._link.ledger(ticket.lane, can_wait=can_wait).end(ticket)
 
     def _end_newness(self, ticket: Ticket, *, served: bool = False) -> None:
-        if ticket.is_newcomers:
-            ticket.is_newcomers = False
-            newcomers = self._link.host(ticket.lane).newcomers
-            newcomers.give_back(1, served=served)
-            if served and not ticket.links:
-                newcomers.note_pass(ticket.lane.id, self._link.now())
+        ticket.is_newcomers = False
+        newcomers = self._link.host(ticket.lane).newcomers
+        newcomers.give_back(1, served=served)
+        if served and not ticket.links:
+            newcomers.note_pass(ticket.lane.id, self._link.now())
 
     def _see(self, host: Host, entry: Entry) -> Sighting | None:
         ticket, before = entry.ticket, host.scopes

@@ -75,6 +75,9 @@ class Outbound:
             if not kept or connection.has_heard:
                 raise unanswered(connection.error, timeout_s, is_new=not connection.has_heard)
             dialler.pool.doubt(idle_s := started - connection.idle_since)
+            if not connection.has_sent:
+                kept = dialler.pool.take(time.monotonic())
+                continue
             was_stale = idle_s >= _STALE_AFTER_S or isinstance(connection.error, ConnectionError)
             if not (was_stale and method in IDEMPOTENT_METHODS):
                 raise unanswered(connection.error, timeout_s)
@@ -97,7 +100,7 @@ class Outbound:
     def _dialler_for(self, route: RouteConfig) -> Dialler:
         # A connection that was opened on one route's terms must not serve another's.
         terms = route.allow_private_network, route.client_certificate, route.goes_to_accounts_host
-        key = route.destination.origin, terms
+        key = route.destination.origin_text, terms
         if dialler := self._diallers.get(key):
             self._diallers.move_to_end(key)
             return dialler

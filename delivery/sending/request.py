@@ -155,7 +155,7 @@ def lane_of(route: RouteConfig, lane_id: int, strand: Strand | None = None) -> L
         rate_limits=limits,
         max_concurrency=route.max_concurrency,
         pause_ceiling_s=route.job_policy.ceiling_s,
-        host=_host_id(route.destination.origin) if route.partition_by is None else 0,
+        host=_host_id(route.destination.origin_text) if route.partition_by is None else 0,
         endpoint=strand.endpoint if strand and route.learns_endpoints else 0,
         own_limits=own_limits,
     )
@@ -176,7 +176,8 @@ def _lane_id(route_id: int, identity: bytes) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _host_id(origin: URL) -> int:
+def _host_id(origin_text: str) -> int:
+    origin = URL(origin_text)
     return keyring.digest_id(f"host:{origin.raw_host}:{origin.port}".encode())
 
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from bisect import bisect
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Generic, TypeVar
 
 from delivery.storage.connections import is_outage
@@ -31,7 +31,8 @@ class Batcher(Generic[Item, Answer]):
     ) -> None:
         """`rest_after` gives the seconds for which the next write goes on gathering."""
         self._write, self._size_of, self._rest_after = write, size_of, rest_after
-        self._waiting: list[tuple[Item, asyncio.Future[Answer]]] = []
+        self._waiting: list[Item] = []
+        self._futures: list[asyncio.Future[Answer]] = []  # one for each of those
         self._writer: asyncio.Task[None] | None = None
 
     def __call__(self, item: Item) -> asyncio.Future[Answer]:
@@ -39,20 +40,24 @@ class Batcher(Generic[Item, Answer]):
         if self._writer is None:
             self._writer = asyncio.create_task(self._write_all())
         answer: asyncio.Future[Answer] = self._writer.get_loop().create_future()
-        self._waiting.append((item, answer))
+        self._waiting.append(item)
+        self._futures.append(answer)
         return answer
 
-    async def insist(self, item: Item) -> Answer:
-        """Waits out any outage, for a write whose loss would mean a request sent twice."""
+    async def insist(self, items: Sequence[Item]) -> None:
+        """Waits out any outage, for writes whose loss would mean a request sent twice."""
         odd_errors = 0
-        while True:
-            try:
-                return await self(item)
-            except Exception as error:
-                odd_errors += not is_outage(error)
-                if odd_errors >= _TRIES_AT_AN_ODD_ERROR:
-                    raise
-                await asyncio.sleep(_TRY_AGAIN_S)
+        while items:
+            answers = list(map(self, items))
+            await asyncio.wait(answers[-1:])  # they are written in order
+            errors = [answer.exception() for answer in answers]
+            if not (items := list(compress(items, errors))):
+                break
+            if odd := [error for error in errors if error and not is_outage(error)]:
+                odd_errors += 1
+                if odd_errors >= _TRIES_AT_AN_ODD_ERROR and len(odd) == len(items):
+                    raise odd[0]
+            await asyncio.sleep(_TRY_AGAIN_S)
 
     async def drain(self) -> None:
         if self._writer:
@@ -61,33 +66,38 @@ class Batcher(Generic[Item, Answer]):
     async def _write_all(self) -> None:
         try:
             while self._waiting:
-                sizes = (self._size_of(item) for item, _ in self._waiting[:_MOST_AT_ONCE])
+                sizes = map(self._size_of, self._waiting[:_MOST_AT_ONCE])
                 count = bisect(list(accumulate(sizes)), _MOST_BYTES_AT_ONCE) or 1
-                group, self._waiting = self._waiting[:count], self._waiting[count:]
-                await self._write_group(group)
-                rest_s = self._rest_after([item for item, _ in group])
+                items, futures = self._take(count)
+                await self._write_group(items, futures)
+                rest_s = self._rest_after(items)
                 if rest_s and len(self._waiting) < _MOST_AT_ONCE:
                     await asyncio.sleep(rest_s)
         finally:
             self._writer = None
 
-    async def _write_group(self, group: list[tuple[Item, asyncio.Future[Answer]]]) -> None:
+    def _take(self, count: int) -> tuple[list[Item], list[asyncio.Future[Answer]]]:
+        taken = self._waiting[:count], self._futures[:count]
+        del self._waiting[:count], self._futures[:count]
+        return taken
+
+    async def _write_group(self, items: list[Item], futures: list[asyncio.Future[Answer]]) -> None:
         began = time.monotonic()
         try:
-            answers = await self._write([item for item, _ in group])
+            answers = await self._write(items)
         except Exception as error:
-            if len(group) > 1 and not is_outage(error):
+            if (half := len(items) // 2) and not is_outage(error):
                 # One bad item must not fail the others.
-                await self._write_group(group[: len(group) // 2])
-                await self._write_group(group[len(group) // 2 :])
+                await self._write_group(items[:half], futures[:half])
+                await self._write_group(items[half:], futures[half:])
                 return
             if is_outage(error) and time.monotonic() - began > _LONG_WAIT_S:
                 # Those that gathered meanwhile would wait as long again, for the same answer.
-                group, self._waiting = group + self._waiting, []
-            for _, future in group:
+                futures = futures + self._take(len(self._waiting))[1]
+            for future in futures:
                 if not future.done():
                     future.set_exception(error)
         else:
-            for (_, future), answer in zip(group, answers, strict=True):
+            for future, answer in zip(futures, answers, strict=True):
                 if not future.done():
                     future.set_result(answer)

@@ -5,6 +5,7 @@ import secrets
 import time
 from typing import Any
 
+from msgspec import Struct
 from psycopg.types.json import Json
 
 from delivery.storage.connections import Pool, fetch
@@ -21,13 +22,11 @@ def new_token() -> int:
     return secrets.randbits(63)
 
 
-class Lease:
-    __slots__ = ("id", "renewed_at", "task", "token")
-
-    def __init__(self, id: str, token: int, asked_at: float) -> None:
-        self.id, self.token, self.renewed_at = id, token, asked_at
-        # Cancelled if the lease runs out.
-        self.task: asyncio.Task[object] | None = None
+class Lease(Struct, eq=False):
+    id: str
+    token: int
+    renewed_at: float  # when it was last asked for
+    task: asyncio.Task[object] | None = None  # cancelled if the lease runs out
 
     @property
     def lost(self) -> bool:
@@ -46,8 +45,8 @@ class Leases:
         self._held.add(lease)
         return lease
 
-    def drop(self, lease: Lease) -> None:
-        self._held.discard(lease)
+    def drop(self, *leases: Lease) -> None:
+        self._held.difference_update(leases)
 
     async def run(self) -> None:
         # Apart, so that a renewal that hangs can't keep a request running past its lease.

@@ -41,7 +41,7 @@ class ReplyStore:
 
     async def add(self, parts: Parts, data: bytes) -> None:
         place = _Place(parts.owner, parts.lease, parts.count)
-        await self._together.insist((place, keyring.seal(data)))
+        await self._together.insist([(place, keyring.seal(data))])
         parts.count += 1
 
     async def discard(self, parts: Parts | None) -> None:

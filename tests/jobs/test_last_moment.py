@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from delivery.gate import Grant, Health, Ticket
+from delivery.gate import Health, Ticket
 from delivery.jobs.deliver.claims import Claimed
 from delivery.jobs.deliver.courier import Courier
-from delivery.jobs.deliver.pools import Offer
+from delivery.jobs.deliver.inquiry import Inquiry
 from delivery.sending.request import Request, lane_of
 from routes_app.config import config_of
 from routes_app.models import Route
@@ -35,8 +35,7 @@ def test_a_job_whose_slot_was_put_off_is_not_sent(db, monkeypatch, paused, expir
     # With no sender among the services, any attempt would raise.
     services = SimpleNamespace(gate=SimpleNamespace(await_turn=put_off, release=lambda _: None))
     health, lease = Health(0, False, None, 0), SimpleNamespace(lost=False)
-    courier = Courier(
-        services, job, Offer(route, 1, Grant([], 0, "", health)), Ticket(lane_of(route, 1)), lease
-    )
+    inquiry = Inquiry(services, job, route, lane := lane_of(route, 1), health)
+    courier = Courier(services, job, route, Ticket(lane), lease, inquiry, 1)
     row = asyncio.run(courier.deliver(None)).row
     assert (row.status, row.cause, len(waits)) == (*result, 1)

@@ -1,1 +1,1 @@
-"""From Celery's message to a result: tasks -> worker -> dispatcher -> courier -> recorder."""
+"""From a message to a result: tasks, worker, dispatcher, deliveries, courier, recorder."""

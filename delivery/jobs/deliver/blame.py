@@ -60,23 +60,23 @@ class FailingEndpoints:
 
     def __init__(self) -> None:
         # The cause, and the times of the first and the latest failure. The stalest comes first.
-        self._failing: OrderedDict[Hashable, tuple[str, float, float]] = OrderedDict()
+        self.failing: OrderedDict[Hashable, tuple[str, float, float]] = OrderedDict()
 
     def streak(self, endpoint: Hashable, now: float) -> Streak | None:
-        if (known := self._failing.get(endpoint)) and now - known[2] < _STREAK_LAPSES_S:
+        if (known := self.failing.get(endpoint)) and now - known[2] < _STREAK_LAPSES_S:
             return Streak(known[0], now - known[1])
         return None
 
     def note(self, endpoint: Hashable, cause: Cause, now: float) -> None:
         if cause in (Cause.ACCEPTED, Cause.REJECTED):
-            self._failing.pop(endpoint, None)
+            self.failing.pop(endpoint, None)
         elif cause is not Cause.RATE_LIMITED:
             before = self.streak(endpoint, now)
             length_s = before.length_s if before and before.cause == cause else 0
-            self._failing[endpoint] = cause, now - length_s, now
-            self._failing.move_to_end(endpoint)
-            if len(self._failing) > _MOST_ENDPOINTS:
-                self._failing.popitem(last=False)
+            self.failing[endpoint] = cause, now - length_s, now
+            self.failing.move_to_end(endpoint)
+            if len(self.failing) > _MOST_ENDPOINTS:
+                self.failing.popitem(last=False)
 
 
 def neighbours_succeed(health: Health, failing_for_s: float) -> bool:

@@ -54,13 +54,17 @@ class Capacity:
     def take(self, jobs: list[Claimed]) -> None:
         now = time.time()
         self.held.update({(job.id, job.lease): (job, now) for job in jobs})
+        self._count(jobs, 1)
+
+    def give_back(self, jobs: list[Claimed]) -> None:
+        for job in jobs:
+            del self.held[job.id, job.lease]
+        self._count(jobs, -1)
+
+    def _count(self, jobs: list[Claimed], sign: int) -> None:
         for (route_id, lane_id), run in groupby(jobs, attrgetter("route_id", "lane_id")):
             sizes = [job.size for job in run]
-            self._add(route_id, lane_id, len(sizes), sum(sizes))
-
-    def give_back(self, job: Claimed) -> None:
-        del self.held[job.id, job.lease]
-        self._add(job.route_id, job.lane_id, -1, -job.size)
+            self._add(route_id, lane_id, sign * len(sizes), sign * sum(sizes))
 
     def _add(self, route_id: int, lane_id: int, count: int, size: int) -> None:
         self._slots.add(route_id, lane_id, count)

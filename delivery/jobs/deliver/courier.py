@@ -10,22 +10,18 @@ from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
 from django.conf import settings
+from msgspec import Struct
 from msgspec.structs import replace
 from psycopg import OperationalError
 
 from delivery.gate import Ticket
 from delivery.jobs.deliver import results
-from delivery.jobs.deliver.blame import (
-    DEAD_LANE_S,
-    blame_for,
-    charge,
-)
+from delivery.jobs.deliver.blame import blame_for, charge
 from delivery.jobs.deliver.claims import Claimed
 from delivery.jobs.deliver.headers import attempt_headers
 from delivery.jobs.deliver.inquiry import Inquiry
 from delivery.jobs.deliver.keeping import keep_masked, keep_verbatim
 from delivery.jobs.deliver.poison import Quarantine
-from delivery.jobs.deliver.pools import Offer
 from delivery.jobs.deliver.results import Result
 from delivery.jobs.ids import submitted_at
 from delivery.sending import tracing
@@ -46,6 +42,7 @@ from delivery.storage.connections import fetch
 from delivery.storage.leases import Lease
 from delivery.storage.replies import ReplyWriter
 from delivery.verdicts import Cause, Verdict
+from routes_app.config import RouteConfig
 from routes_app.secrets.keyring import SecretError
 from routes_app.snapshot import snapshot
 
@@ -61,19 +58,20 @@ _EARLIER_REPLY_BYTES = 4096
 _BROKE_OFF = Verdict(cause=Cause.BROKEN, retry=True, reason="The reply broke off before its end.")
 
 
-class Courier:
-    """Takes one job to its upstream, under one ticket of an offer."""
+class Courier(Struct):
+    """Takes one job to its upstream, under one ticket."""
 
-    def __init__(
-        self, services: Services, job: Claimed, offer: Offer, ticket: Ticket, lease: Lease
-    ) -> None:
-        self._services, self._job, self._ticket, self._lease = services, job, ticket, lease
-        self._route, self._inquiry = offer.route, Inquiry(services, job, offer, ticket.lane)
-        self._lane_is_dead = offer.grant.health.unserved_for_s > DEAD_LANE_S
-        self._trace: Trace | None = None
+    services: Services
+    job: Claimed
+    route: RouteConfig
+    ticket: Ticket
+    lease: Lease
+    inquiry: Inquiry
+    home_lane_id: int  # where the job waited, which may be a pool's lane
+    trace: "Trace | None" = None
 
     async def deliver(self, quarantine: Quarantine) -> Result:
-        job, attempt = self._job, None
+        job, attempt = self.job, None
         try:
             if results.may_be_poison(job) and not await quarantine.admit(job):
                 # At random, so that quick ones come back singly and each finds the way clear.
@@ -82,7 +80,7 @@ class Courier:
                 result = errand
             else:
                 attempt = await self._send(errand)
-                self._inquiry.note(verdict := attempt.verdict)
+                self.inquiry.note(verdict := attempt.verdict)
                 is_done = verdict.cause is Cause.ACCEPTED and not verdict.retry
                 result = await (self._after_success if is_done else self._after_failure)(attempt)
         except NoToken:
@@ -90,14 +88,14 @@ class Courier:
         finally:
             if attempt and attempt.reply:
                 attempt.reply.close()
-            self._services.gate.release(self._ticket)
-        if self._trace and result.row.status != "queued":
-            self._trace.end(result.row.status, result.row.cause)
+            self.services.gate.release(self.ticket)
+        if self.trace and result.row.status != "queued":
+            self.trace.end(result.row.status, result.row.cause)
         return result
 
     async def _await_turn(self) -> Errand | Result:
         """The job ready to send, or the result of one that must not be sent."""
-        job, route, known = self._job, self._route, snapshot.routes.get(self._job.route_id)
+        job, route, known = self.job, self.route, snapshot.routes.get(self.job.route_id)
         if known is None or known.paused:
             return results.put_back(job)
         if unsent := results.unless_sendable(job, route):
@@ -109,19 +107,19 @@ class Courier:
             return results.put_back(job, _WITHOUT_KEY_S)
         except InvalidTag:
             return results.unsent(job, "unreadable", "Its stored request is damaged.")
-        self._ticket.lane = with_credential(self._ticket.lane, route, request)
+        self.ticket.lane = with_credential(self.ticket.lane, route, request)
         if tracing.tracer:
             run = job.attempts_count - job.tries
-            self._trace = tracing.tracer.job(job.id, route, request, submitted_at(job.id), run)
-        lane, key_id = self._ticket.lane, job.api_key_id
-        errand = Errand("job", job.id, route, lane, request, api_key_id=key_id, trace=self._trace)
+            self.trace = tracing.tracer.job(job.id, route, request, submitted_at(job.id), run)
+        lane, key_id = self.ticket.lane, job.api_key_id
+        errand = Errand("job", job.id, route, lane, request, api_key_id=key_id, trace=self.trace)
         if job.may_have_been_acted_on and not self._allow_for_doubt(errand):
             return results.outcome_unknown(results.put_back(job))
-        if (streaks := self._inquiry.streaks()) and (
-            own_failure := await self._inquiry.own_failure(streaks)
+        if (streaks := self.inquiry.streaks()) and (
+            own_failure := await self.inquiry.own_failure(streaks)
         ):
             errand = replace(errand, own_failure=own_failure)
-        if not await self._services.gate.await_turn(self._ticket) or self._lease.lost:
+        if not await self.services.gate.await_turn(self.ticket) or self.lease.lost:
             return results.put_back(job)
         # Calls may have taken its slot again and again, so the wait can have been long.
         if job.has_expired:
@@ -131,45 +129,45 @@ class Courier:
     def _allow_for_doubt(self, errand: Errand) -> bool:
         """Whether a job that may have been acted on can go again. If so, it keeps its account."""
         if errand.request.method not in IDEMPOTENT_METHODS:
-            self._job.pool_lane_id = None  # no other account would know its idempotency key
+            self.job.pool_lane_id = None  # no other account would know its idempotency key
         return errand.resends_unknown
 
     def _send(self, errand: Errand) -> Awaitable[Attempt]:
         if not errand.resends_unknown:
             # No other worker will send it, so hanging up would only waste a paid reply.
-            self._lease.task = None
-        number, timeout_s = self._job.attempts_count + 1, errand.policy.timeout_s
+            self.lease.task = None
+        number, timeout_s = self.job.attempts_count + 1, errand.policy.timeout_s
         headers = attempt_headers(errand, number)
-        return self._services.sender.attempt(
-            errand, self._ticket, number, timeout_s, headers, waited_s=self._job.waited_s
+        return self.services.sender.attempt(
+            errand, self.ticket, number, timeout_s, headers, waited_s=self.job.waited_s
         )
 
     async def _after_success(self, attempt: Attempt) -> Result:
         reply, errand = attempt.reply, attempt.errand
         assert reply is not None
         if reply.complete and len(reply.body) <= _SMALL_REPLY_BYTES:
-            return results.delivered(self._job, attempt, StoredReply.of(reply))
+            return results.delivered(self.job, attempt, StoredReply.of(reply))
         # The work is done, so its reply is worth storing through an outage of PostgreSQL.
-        self._lease.task, began = None, time.monotonic()
-        writer = ReplyWriter(self._services.replies, self._lease)
+        self.lease.task, began = None, time.monotonic()
+        writer = ReplyWriter(self.services.replies, self.lease)
         kept = await keep_verbatim(reply, writer, errand.policy.timeout_s)
         attempt.duration_s += time.monotonic() - began
         if reply.complete or writer.overflowed or errand.request.method not in SAFE_METHODS:
-            return results.delivered(self._job, attempt, kept)
+            return results.delivered(self.job, attempt, kept)
         reply.close()
-        await self._services.replies.discard(kept.rest)
+        await self.services.replies.discard(kept.rest)
         attempt.verdict = _BROKE_OFF
         return await self._after_failure(attempt)
 
     async def _after_failure(self, attempt: Attempt) -> Result:
-        job, errand, verdict = self._job, attempt.errand, attempt.verdict
+        job, errand, verdict = self.job, attempt.errand, attempt.verdict
         in_doubt = may_have_acted(verdict.cause, attempt.status)
         must_end = in_doubt and not self._allow_for_doubt(errand)
         if job.pool_lane_id and (verdict.wait_s or verdict.advised_wait_s):
             verdict = for_another_account(verdict)
         if attempt.reply is None or attempt.reply.complete:
-            self._services.gate.release(self._ticket)  # the inquiry can take a second
-        lane_is_held = await self._inquiry.is_lane_held(verdict)
+            self.services.gate.release(self.ticket)  # the inquiry can take a second
+        lane_is_held = await self.inquiry.is_lane_held(verdict)
         blame = blame_for(verdict, attempt.status, lane_is_held=lane_is_held)
         spent, decision = charge(
             job.spent, blame, verdict, errand.policy, errand.route.retry_window_s
@@ -177,7 +175,7 @@ class Courier:
         result = results.failed_attempt(job, attempt, spent, decision)
         if must_end:
             result = results.outcome_unknown(result)
-        elif decision.retry and self._lane_is_dead:
+        elif decision.retry and self.inquiry.lane_is_dead:
             result = results.lane_dead(result)
         else:
             attempt.announce(decision)
@@ -189,14 +187,14 @@ class Courier:
 
     async def _pause_receiver(self) -> None:
         """A webhook's receiver says with a 410 that it wants no more."""
-        if (account := self._route.account) and account.has_own_destination:
+        if (account := self.route.account) and account.has_own_destination:
             with suppress(OperationalError):  # its next job will draw the same answer
-                await fetch(self._services.pool, sql.pause_account, id=account.id)
+                await fetch(self.services.pool, sql.pause_account, id=account.id)
 
     async def _keep_failure(self, attempt: Attempt, *, is_final: bool) -> StoredReply | None:
         if (reply := attempt.reply) is None:
             return None
         errand, limit = attempt.errand, None if is_final else _EARLIER_REPLY_BYTES
-        writer = ReplyWriter(self._services.replies, self._lease, limit)
+        writer = ReplyWriter(self.services.replies, self.lease, limit)
         masker = ReplyMasker(errand.route, errand.request)
         return await keep_masked(reply, writer, errand.policy.timeout_s if is_final else 1, masker)

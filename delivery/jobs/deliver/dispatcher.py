@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,7 +12,6 @@ from delivery.gate import RAMPING_UP, TAKING_TURNS, account_id_of
 from delivery.jobs.deliver import pools, priorities, results
 from delivery.jobs.deliver.agenda import LONGEST_OWN_WAIT_S, Agenda, Queues, Round
 from delivery.jobs.deliver.backlogs import DueLane, strands_of
-from delivery.jobs.deliver.capacity import Capacity
 from delivery.jobs.deliver.claims import (
     CLAIM_DUE,
     CLAIM_IN_STRAND,
@@ -21,19 +19,14 @@ from delivery.jobs.deliver.claims import (
     Claimed,
     claim_in_lanes,
 )
-from delivery.jobs.deliver.courier import Courier
-from delivery.jobs.deliver.poison import Quarantine
+from delivery.jobs.deliver.deliveries import Deliveries
 from delivery.jobs.deliver.pools import Offer
-from delivery.jobs.deliver.recorder import Recorder
-from delivery.jobs.deliver.results import Result
-from delivery.jobs.priority import PRIORITIES
 from delivery.jobs.wake import waker
 from delivery.sending.strands import Strand
 from delivery.services import Services
 from delivery.storage import sql
 from delivery.storage.connections import Pool, fetch
-from delivery.storage.leases import Lease, Leases
-from delivery.storage.upkeep import FailureLog, log_failure
+from delivery.storage.upkeep import FailureLog
 from routes_app.config import RouteConfig
 from routes_app.snapshot import snapshot
 
@@ -68,13 +61,9 @@ class Dispatcher:
     def __init__(self, services: Services, pool: Pool, queues: Queues) -> None:
         self._services, self._pool, self._queues = services, pool, queues
         self.agenda = Agenda()
-        self.leases = Leases(pool, sql.renew_jobs)
-        self.recorder = Recorder(services, self.agenda)
-        self._quarantine = Quarantine(services.pool)
-        self._capacity = Capacity()
+        self.deliveries = Deliveries(services, pool, self.agenda)
+        self._capacity = self.deliveries.capacity
         self._ranking = priorities.Ranking()
-        self._loop = asyncio.get_running_loop()
-        self._deliveries: dict[Lease, asyncio.Task[None]] = {}
         self._changed_routes: set[int] = set()
         self._stopping = False
 
@@ -90,8 +79,7 @@ class Dispatcher:
             if failures.failing:
                 await asyncio.sleep(_AFTER_FAILURE_S)
                 self.agenda.look_at_all([*round.route_ids, *(x.route_id for x in round.resumed)])
-        if self._deliveries:
-            await asyncio.wait(self._deliveries.values())
+        await self.deliveries.drain()
 
     def stop(self) -> None:
         self._stopping = True
@@ -230,7 +218,7 @@ class Dispatcher:
             if not (route := snapshot.routes.get(lane.route_id)):
                 continue
             if (id := account_id_of(lane.id)) and id not in owners:
-                await self._fail_backlog(lane.id, results.account_deleted)
+                await self.deliveries.fail_backlog(lane.id, results.account_deleted)
             elif route.pool and not id:
                 senders[lane.id] = await accounts.members_now(route)
             elif (sender := owners[id] if id else route).may_send_jobs:
@@ -275,7 +263,7 @@ class Dispatcher:
                     lane_id = job.pool_lane_id if to_lane and job.pool_lane_id else job.lane_id
                     offer = by_lane[lane_id, job.strand if statement is CLAIM_IN_STRAND else None]
                     self._ranking.count_sent(lane_id, priority)
-                    self._start(job, offer, asked_at)
+                    self.deliveries.start(job, offer, asked_at)
         finally:
             pools.release(self._services.gate, [offer for _, some in asked for offer in some])
 
@@ -290,43 +278,6 @@ class Dispatcher:
             lane.priority,
             None if offer.lane_id == lane.id else offer.lane_id,
         )
-
-    def _start(self, job: Claimed, offer: Offer, since: float) -> None:
-        ticket, lease = offer.grant.tickets.pop(0), Lease(job.id, job.lease, since)
-        if offer.route.learns_endpoints:
-            ticket.lane = replace(ticket.lane, endpoint=job.endpoint)
-        courier = Courier(self._services, job, offer, ticket, lease)
-        self._deliveries[lease] = self._loop.create_task(self._deliver(job, courier, lease))
-
-    async def _deliver(self, job: Claimed, courier: Courier, lease: Lease) -> None:
-        home = job.pool_lane_id or job.lane_id
-        self.leases.hold(lease, self._deliveries[lease])
-        try:
-            try:
-                result = results.back_to_pool(await courier.deliver(self._quarantine))
-            finally:
-                self.agenda.free(job.lane_id)
-                self.agenda.free(home)
-            lease.task = None  # a result is worth offering even after its lease has run out
-            await self.recorder.record(result)
-            if result.row.cause == results.LANE_DEAD:
-                await self._fail_backlog(home, results.lane_dead)
-        except Exception as error:
-            log_failure("A delivery", error)  # the lease runs out, and the job runs again
-        finally:
-            del self._deliveries[lease]
-            self.leases.drop(lease)
-            self._capacity.give_back(job)
-            self._quarantine.release(job)
-
-    async def _fail_backlog(self, lane_id: int, end: Callable[[Result], Result]) -> None:
-        step: dict[tuple[int, Strand | None], int] = {(lane_id, None): _JOBS_A_ROUND}
-        for priority in PRIORITIES:
-            while jobs := await claim_in_lanes(
-                self._pool, CLAIM_DUE, priority, step, with_request=False
-            ):
-                ended = (end(results.put_back(job)) for job in jobs)
-                await asyncio.gather(*map(self.recorder.record, ended))
 
     def _plan(self, lane: DueLane, offers: list[Offer]) -> _Parking | None:
         """Arranges the next look at a lane, or returns it with the time for which to park it."""

@@ -19,7 +19,7 @@ class Quarantine:
         self._running = job
         return bool(await fetch(self._pool, sql.count_lease_as_lost, id=job.id, lease=job.lease))
 
-    def release(self, job: Claimed) -> None:
-        """Called once the job's result is recorded, or given up."""
-        if job is self._running:
+    def release(self, jobs: list[Claimed]) -> None:
+        """Called once their results are recorded, or given up."""
+        if self._running and self._running in jobs:
             self._running = None

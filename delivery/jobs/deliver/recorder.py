@@ -1,8 +1,10 @@
 """Committing results, together with all that follows from them: callbacks, and a key's next job."""
 
 import time
-from collections.abc import Coroutine
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import nullcontext
+from operator import attrgetter
 
 from psycopg.types.json import Json
 
@@ -20,6 +22,7 @@ from delivery.storage.connections import Connection
 from routes_app.snapshot import snapshot
 
 _REST_A_RESULT_S, _LONGEST_REST_S = 0.0005, 0.04
+_ROUTE_AND_STATUS = attrgetter("job.route_id", "row.status")
 
 
 class Recorder:
@@ -28,8 +31,8 @@ class Recorder:
         self._announcer = Announcer(services.redis)
         self._together = Batcher(self._commit, lambda result: len(result.reply or b""), _rest_after)
 
-    def record(self, result: Result) -> Coroutine[None, None, None]:
-        return self._together.insist(result)
+    async def record(self, results: Sequence[Result]) -> None:
+        await self._together.insist(results)
 
     async def _commit(self, results: list[Result]) -> list[None]:
         ended = [result.job for result in results if result.row.status != "queued"]
@@ -45,13 +48,14 @@ class Recorder:
             callbacks = await _write(connection, results)
             await promote_heads(connection, (job.order_key for job in ordered))
             await insert_jobs(connection, callbacks)
-        self._announcer.announce(job.id for job in ended)
+        self._announcer.announce([job.id for job in ended])
         self._agenda.look_at_all({job.route_id for job in ordered} | callback_routes)
-        for result in results:
+        for result in results if len(ended) < len(results) else ():
             if (row := result.row).status == "queued":
                 self._agenda.look_at(result.job.route_id, (row.wait_s or 0) - (row.age_s or 0))
-            else:
-                meter.count(result.job.route_id, "jobs", row.status)
+        for (route_id, status), jobs in Counter(map(_ROUTE_AND_STATUS, results)).items():
+            if status != "queued":
+                meter.count(route_id, "jobs", status, jobs)
         return [None] * len(results)
 
 

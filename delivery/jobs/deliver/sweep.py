@@ -62,7 +62,7 @@ class Sweep:
 
     async def _end(self, statement: str, result_of: Callable[[Claimed], results.Result]) -> int:
         jobs = await claim(self._pool, statement, limit=_ROWS_A_STEP)
-        await asyncio.gather(*(self._recorder.record(result_of(job)) for job in jobs))
+        await self._recorder.record([result_of(job) for job in jobs])
         return len(jobs)
 
     async def _in_steps(self, statement: str, **parameters: object) -> None:

@@ -83,7 +83,7 @@ class Worker:
             database_pool(size=3, durable=False) as quick_pool,
         ):
             dispatcher = Dispatcher(services, quick_pool, self.queues)
-            sweep = Sweep(quick_pool, dispatcher.recorder)
+            sweep = Sweep(quick_pool, dispatcher.deliveries.recorder)
             net = SafetyNet(quick_pool, services.redis, dispatcher.agenda, self.queues)
             self._safety_net = net
             self._running = asyncio.get_running_loop(), dispatcher
@@ -93,7 +93,8 @@ class Worker:
             dispatcher.reconsider([r.id for r in snapshot.routes.values() if r.queue in queues])
             self._started.set()
             schedules = Scheduler(services.pool, services.accounts).run()
-            async with in_background(dispatcher.leases.run(), sweep.run(), net.run(), schedules):
+            leases = dispatcher.deliveries.leases
+            async with in_background(leases.run(), sweep.run(), net.run(), schedules):
                 await dispatcher.run()
 
 

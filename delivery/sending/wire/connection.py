@@ -5,6 +5,7 @@ import ssl
 import time
 from typing import Protocol, cast
 
+from delivery.sending.sockets import is_readable
 from delivery.sending.wire.parser import ReplyParser
 from delivery.sending.wire.tls import Tls
 
@@ -31,6 +32,7 @@ class Connection(asyncio.Protocol):
         "error",
         "fileno",
         "has_heard",
+        "has_sent",
         "idle_since",
         "tls",
     )
@@ -43,17 +45,22 @@ class Connection(asyncio.Protocol):
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = self._deadline = self.idle_since = 0.0
         self._is_paused = False
-        # Whether any of the latest request's reply has come.
-        self.has_heard = False
+        # Whether the latest request has left, and whether any of its reply has come.
+        self.has_sent = self.has_heard = False
         self.error: Exception | None = None
 
     @property
     def is_closed(self) -> bool:
         return self._transport.is_closing()
 
+    def is_still_open(self) -> bool:
+        """Of an idle one. It asks the socket, since a busy event loop may not have heard yet."""
+        return not (self._transport.is_closing() or is_readable(self.fileno))
+
     def send(self, head: bytes, body: bytes, parser: ReplyParser) -> None:
-        self._parser, self.has_heard = parser, False
-        self._transport.writelines(self.tls.encrypt(head, body) if self.tls else (head, body))
+        """Writes in the loop's next turn, since writes cost far less one straight after another."""
+        self.has_sent = self.has_heard = False
+        self._loop.call_soon(self._write, head, body, parser)
 
     def progress(self, deadline: float) -> asyncio.Future[None]:
         """Done when the parser has been fed. It raises TimeoutError at the deadline."""
@@ -105,6 +112,15 @@ class Connection(asyncio.Protocol):
         if self._alarm:
             self._alarm.cancel()
         self._end()
+
+    def _write(self, head: bytes, body: bytes, parser: ReplyParser) -> None:
+        self._parser = parser
+        # A new one may have the end of its handshake to read.
+        self.has_sent = self.is_still_open() if self.idle_since else not self.is_closed
+        if self.has_sent:
+            self._transport.writelines(self.tls.encrypt(head, body) if self.tls else (head, body))
+        else:
+            self._end()
 
     def _read(self, data: bytes) -> None:
         if not (parser := self._parser):

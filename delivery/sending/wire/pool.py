@@ -8,7 +8,6 @@ One that is passed over stays open, and is that evidence for the next.
 import time
 from collections import OrderedDict
 
-from delivery.sending.sockets import is_readable
 from delivery.sending.wire.connection import Connection
 
 _LONGEST_IDLE_S = 300
@@ -29,20 +28,15 @@ class Pool:
         self._passed_over_at: float | None = None
 
     def take(self, now: float) -> Connection | None:
-        while self.idle:
-            connection = next(reversed(self.idle))
-            idle_s = now - connection.idle_since
-            needed_s = (
-                idle_s + self.round_trip_s + min(_LEAST_MARGIN_S + idle_s / 4, _MOST_MARGIN_S)
-            )
-            if needed_s > self._shown_s and needed_s > self._observe(now):
-                self._passed_over_at = self._passed_over_at or now
-                return None
-            if _is_open(connection):
-                del self.idle[connection]
-                return connection
-            connection.hang_up()
-        return None
+        """It may have closed just now, which shows before anything is written to it."""
+        if not self.idle:
+            return None
+        idle_s = now - next(reversed(self.idle)).idle_since
+        needed_s = idle_s + self.round_trip_s + min(_LEAST_MARGIN_S + idle_s / 4, _MOST_MARGIN_S)
+        if needed_s > self._shown_s and needed_s > self._observe(now):
+            self._passed_over_at = self._passed_over_at or now
+            return None
+        return self.idle.popitem()[0]
 
     def keep(self, connection: Connection) -> None:
         connection.idle_since, self._passed_over_at = time.monotonic(), None
@@ -77,11 +71,6 @@ class Pool:
             self.idle.popitem()[0].close()
 
     def _observe(self, now: float) -> float:
-        if self.idle and _is_open(oldest := next(iter(self.idle))):
+        if self.idle and (oldest := next(iter(self.idle))).is_still_open():
             self._shown_s = max(self._shown_s, now - oldest.idle_since)
         return self._shown_s
-
-
-def _is_open(connection: Connection) -> bool:
-    """Asks the socket, since a busy event loop may not have heard yet."""
-    return not (connection.is_closed or is_readable(connection.fileno))
