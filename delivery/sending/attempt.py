@@ -1,7 +1,7 @@
 """One attempt, the same for calls and jobs: send, read the verdict, tell the gate."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ from delivery.sending.masking import Masker
 from delivery.sending.outbound import NoReply, Outbound
 from delivery.sending.partitions import endpoint
 from delivery.sending.reply import Reply
-from delivery.sending.request import Request, outgoing_headers, target_of
+from delivery.sending.request import OwnHeaders, Request, outgoing_headers, target_of
 from delivery.sending.retry import IDEMPOTENT_METHODS, Decision
 from delivery.sending.strands import Strand
 from delivery.sending.tokens import AccessToken, Tokens
@@ -108,7 +108,7 @@ class Sender:
         ticket: Ticket,
         number: int,
         timeout_s: float,
-        added_headers: Sequence[tuple[str, str]] = (),
+        added_headers: OwnHeaders | None = None,
         *,
         waited_s: float = 0,
         renewed: AccessToken | None = None,

@@ -23,6 +23,8 @@ from routes_app.secrets import keyring
 
 # Names in lower case; values as their bytes, one character each.
 HeaderList = list[tuple[str, str]]
+# By lower-case name: the header as it is sent.
+OwnHeaders = dict[str, tuple[str, str]]
 
 MAX_IDEMPOTENCY_KEY = 255
 _CLIMB = re.compile(r"[/\\]\.\.(?:[/\\;?#\x00-\x20]|$)")
@@ -106,12 +108,10 @@ def idempotency_key(request: Request) -> str | None:
 
 
 def outgoing_headers(
-    route: RouteConfig, request: Request, added: Iterable[tuple[str, str]]
+    route: RouteConfig, request: Request, added: OwnHeaders | None = None
 ) -> HeaderList:
     """The caller's headers, under the route's, under those that Relay adds to this attempt."""
-    own = (
-        route.headers | {header[0].lower(): header for header in added} if added else route.headers
-    )
+    own = route.headers | added if added else route.headers
     passed = [h for h in request.headers if h[0] not in own and not h[0].startswith("x-relay-")]
     return [*passed, *own.values()]
 
@@ -166,7 +166,7 @@ def with_credential(lane: Lane, route: RouteConfig, request: Request) -> Lane:
     if not (lane.host and PRESETS[route.provider].has_global_limit):
         return lane
     target = route.destination.target(request.path, request.query)
-    whose = credential(target, outgoing_headers(route, request, ()))
+    whose = credential(target, outgoing_headers(route, request))
     return msgspec.structs.replace(lane, credential=keyring.digest_id(b"credential:" + whose))
 
 

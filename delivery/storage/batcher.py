@@ -4,7 +4,7 @@ import asyncio
 import time
 from bisect import bisect
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import accumulate, compress
+from itertools import accumulate
 from typing import Generic, TypeVar
 
 from delivery.storage.connections import is_outage
@@ -47,21 +47,23 @@ class Batcher(Generic[Item, Answer]):
     async def insist(self, items: Sequence[Item]) -> None:
         """Waits out any outage, for writes whose loss would mean a request sent twice."""
         odd_errors = 0
-        while items:
-            answers = list(map(self, items))
-            await asyncio.wait(answers[-1:])  # they are written in order
-            errors = [answer.exception() for answer in answers]
-            if not (items := list(compress(items, errors))):
-                break
-            if odd := [error for error in errors if error and not is_outage(error)]:
-                odd_errors += 1
-                if odd_errors >= _TRIES_AT_AN_ODD_ERROR and len(odd) == len(items):
-                    raise odd[0]
+        while failures := await self._try(items):
+            items, errors = zip(*failures, strict=True)
+            odd_errors += not any(map(is_outage, errors))
+            if odd_errors >= _TRIES_AT_AN_ODD_ERROR:
+                raise errors[0]
             await asyncio.sleep(_TRY_AGAIN_S)
 
     async def drain(self) -> None:
         if self._writer:
             await self._writer
+
+    async def _try(self, items: Sequence[Item]) -> list[tuple[Item, BaseException]]:
+        """Returns those that could not be written."""
+        if answers := list(map(self, items)):
+            await asyncio.wait(answers[-1:])  # they are written in order
+        pairs = zip(items, answers, strict=True)
+        return [(item, error) for item, answer in pairs if (error := answer.exception())]
 
     async def _write_all(self) -> None:
         try:

@@ -4,6 +4,7 @@ The body is parsed, not scanned: a user's data that merely mentions an error mus
 refusal, or a mutation would be sent twice.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from delivery.verdicts.body_table import (
@@ -28,6 +29,7 @@ class GraphQLReply(NamedTuple):
 _SAYS_NOTHING = GraphQLReply()
 
 
+@lru_cache(maxsize=256)
 def is_graphql(path: str) -> bool:
     return path.partition("?")[0].rstrip("/").lower().endswith(("graphql", "graphql.json"))
 

@@ -53,3 +53,29 @@ def test_what_comes_during_a_rest_shares_the_next_write():
 
     virtual_time.run(submit())
     assert groups == [[0], [1, 2, 3]]
+
+
+def insisted(items, fails):
+    """What was written, and the error if it gave up. `fails` gives a group's error, if any."""
+    kept = []
+
+    async def write(group):
+        if error := fails(group):
+            raise error
+        kept.extend(group)
+        return group
+
+    async def submit():
+        return await asyncio.gather(Batcher(write).insist(items), return_exceptions=True)
+
+    return kept, virtual_time.run(submit())[0]
+
+
+def test_insisting_outlasts_an_outage_and_writes_each_item_once():
+    errors = [psycopg.OperationalError()] * 100
+    assert insisted([1, 2, 3], lambda group: errors and errors.pop()) == ([1, 2, 3], None)
+
+
+def test_insisting_gives_up_on_a_bad_item_alone():
+    error = ValueError()
+    assert insisted([1, 0, 2], lambda group: 0 in group and error) == ([1, 2], error)

@@ -1,8 +1,10 @@
 """Keeping connections, and what is done about one that has gone stale."""
 
 import asyncio
+import os
 import socket
 import struct
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -24,7 +26,6 @@ class Scene:
         self.pool, self.now, self.patience_s, self.opened = pools.Pool(), 1000.0, patience_s, 0
         self.pool.round_trip_s = 0.05
         monkeypatch.setattr(pools, "time", SimpleNamespace(monotonic=lambda: self.now))
-        monkeypatch.setattr(pools, "is_readable", lambda fileno: False)
 
     def wait(self, seconds, room=100):
         for _ in range(round(seconds * 100)):
@@ -50,7 +51,10 @@ class Scene:
 
 
 class FakeConnection:
-    is_closed, fileno = False, None
+    is_closed = False
+
+    def is_still_open(self):
+        return not self.is_closed
 
     def close(self):
         self.is_closed = True
@@ -163,6 +167,49 @@ def test_a_connection_that_a_restarted_server_resets_costs_nothing():
             await outbound.aclose()
 
     through_door(scenario)
+
+
+def test_a_post_takes_another_connection_if_its_own_closed_before_it_left():
+    heard, open_ones = [], []
+
+    async def serve(reader, writer):
+        open_ones.append(writer.get_extra_info("socket"))
+        with suppress(asyncio.IncompleteReadError):
+            while True:
+                heard.append((await reader.readuntil(b"\r\n\r\n")).split()[0])
+                writer.write(OK)
+        writer.close()
+
+    async def scenario(outbound):
+        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+            route = route_to(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            while len(open_ones) == len(heard):
+                await fetch(outbound, route)
+                await asyncio.sleep(0.02)
+            await fetch(outbound, route)
+            # The loop gets no turn in which to hear of this. The oldest vouches for the others.
+            for sock in open_ones[1:]:
+                with socket.socket(fileno=os.dup(sock.fileno())) as twin:
+                    twin.shutdown(socket.SHUT_RDWR)
+            assert await fetch(outbound, route, "POST") == (200, b"")
+            await outbound.aclose()
+
+    through_door(scenario)
+    assert heard.count(b"POST") == 1
+
+
+def test_a_request_that_is_cancelled_before_it_leaves_is_not_sent(upstream):
+    async def scenario(outbound):
+        await until_reusing(outbound, route := route_to(upstream.url), upstream)
+        await fetch(outbound, route)
+        sending = fetch(outbound, route, "POST", b"body")
+        sending.send(None)  # as far as its first wait
+        with pytest.raises(asyncio.CancelledError):
+            sending.throw(asyncio.CancelledError())
+        await fetch(outbound, route)
+
+    through_door(scenario)
+    assert [request.method for request in upstream.requests] == ["GET", "GET"]
 
 
 def test_each_request_on_a_connection_has_its_own_deadline(upstream):

@@ -47,8 +47,7 @@ class Deliveries:
         inquiry = Inquiry(self._services, job, offer.route, ticket.lane, offer.grant.health)
         home = job.pool_lane_id or job.lane_id
         courier = Courier(self._services, job, offer.route, ticket, lease, inquiry, home)
-        task = self._sending[lease] = self._loop.create_task(self._send(courier))
-        self.leases.hold(lease, task)
+        self._sending[lease] = self._loop.create_task(self._send(courier))
 
     async def drain(self) -> None:
         for tasks in (self._sending.values(), self._recording):
@@ -64,6 +63,8 @@ class Deliveries:
                 await self.recorder.record([end(results.put_back(job)) for job in jobs])
 
     async def _send(self, courier: Courier) -> None:
+        # Only now, since a task that is cancelled before it starts gives nothing back.
+        self.leases.hold(courier.lease, self._sending[courier.lease])
         try:
             result = await courier.deliver(self._quarantine)
         except (Exception, asyncio.CancelledError) as error:  # its lease runs out, and it reruns

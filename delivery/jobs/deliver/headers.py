@@ -5,21 +5,23 @@ import time
 from base64 import b64encode
 
 from delivery.sending.attempt import Errand
-from delivery.sending.request import HeaderList
+from delivery.sending.request import HeaderList, OwnHeaders
 
 
-def attempt_headers(errand: Errand, number: int) -> HeaderList:
+def attempt_headers(errand: Errand, number: int) -> OwnHeaders:
     route, request = errand.route, errand.request
-    headers = [
-        ("Idempotency-Key", request.header("idempotency-key") or errand.id),
-        ("X-Relay-Job-ID", errand.id),
-        ("X-Relay-Attempt", str(number)),
-    ]
+    given = dict(reversed(request.headers))  # the first of each name
+    headers = {
+        "idempotency-key": ("Idempotency-Key", given.get("idempotency-key") or errand.id),
+        "x-relay-job-id": ("X-Relay-Job-ID", errand.id),
+        "x-relay-attempt": ("X-Relay-Attempt", str(number)),
+    }
     # Batch items and callbacks have none, and GitHub and many firewalls refuse such requests.
-    if "user-agent" not in route.headers and request.header("user-agent") is None:
-        headers.append(("User-Agent", "Relay"))
+    if "user-agent" not in route.headers and "user-agent" not in given:
+        headers["user-agent"] = "User-Agent", "Relay"
     if route.signing_keys:
-        headers += _signature(route.signing_keys, errand.id, request.body)
+        signature = _signature(route.signing_keys, errand.id, request.body)
+        headers |= {header[0]: header for header in signature}
     return headers
 
 
