@@ -31,7 +31,8 @@ MOST_LANES_A_TRIP = 500  # Redis serves nobody else while a script runs
 MOST_HOSTS = 4096
 RECONNECT_EVERY_S = 0.1
 # News that changes nothing waits this long for the next question, which it would otherwise delay.
-LINGER_S = 0.002
+# It waits longer behind many jobs, whose worker asks only once it has read all their replies.
+LINGER_S, LONGEST_LINGER_S, JOBS_A_LINGER = 0.002, 0.01, 16
 # For the asks of a lane that the script could make nothing of.
 _NO_OFFER = wire.Offer(0, reason=wire.FAULT, ask_again=1000)
 
@@ -71,7 +72,8 @@ class Link:
             if not can_wait:
                 self._start_trips()
             elif self._linger is None:
-                self._linger = asyncio.get_running_loop().call_later(LINGER_S, self._start_trips)
+                linger_s = min(LINGER_S * (1 + ledger.jobs // JOBS_A_LINGER), LONGEST_LINGER_S)
+                self._linger = asyncio.get_running_loop().call_later(linger_s, self._start_trips)
         return ledger
 
     def ask(self, lane: Lane, ask: wire.Ask, listener: Listener) -> None:

@@ -1,5 +1,7 @@
 """When a worker counts a lane's due jobs again, and when it goes on with the count that it has."""
 
+import asyncio
+
 import pytest
 
 from delivery.jobs.deliver.agenda import Agenda, Round
@@ -25,6 +27,19 @@ def round_after_a_reply(lane, news_of=()):
 def test_a_lane_that_is_known_to_have_more_is_resumed():
     lane = full_lane(200)
     assert round_after_a_reply(lane) == Round([], [], [lane])
+
+
+@pytest.mark.parametrize(("last_reply_s", "waits_s"), [(0, 0), (0.001, 0.001), (5, 0.003)])
+def test_a_round_waits_a_little_for_the_rest_of_a_lanes_replies(last_reply_s, waits_s):
+    async def main():
+        agenda, loop = Agenda(), asyncio.get_running_loop()
+        agenda.hold(lane := full_lane(200), 1)
+        agenda.free(lane.id)
+        loop.call_later(last_reply_s, lambda: agenda.free(lane.id, is_last=True))
+        await agenda.next_round()
+        return loop.time()
+
+    assert virtual_time.run(main()) == pytest.approx(waits_s)
 
 
 @pytest.mark.parametrize(("jobs_left", "news_of", "routes"), [(0, [], [1]), (200, [2], [1, 2])])

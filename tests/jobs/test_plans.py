@@ -81,6 +81,7 @@ EXCEPTIONS = {
     "due_lanes": {"lanes": 1, "jobs": 1},
     "due_strands": {"jobs": 1},
     "claim_keys": {"keys": []},
+    "record_results": {"replies": b""},
     "ended_jobs": {"ids": Json([])},
     "accounts_after": {"name": ""},
     "accounts_by_id": {"ids": Json([])},

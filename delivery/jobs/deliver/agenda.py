@@ -15,7 +15,7 @@ LONGEST_OWN_WAIT_S = 1.0
 _ROUTES_A_ROUND = 32
 _SHARE_EVERY_S = 0.25
 # Replies come in bursts, and a round for each free slot would cost far more than its job.
-_GATHER_S = 0.001
+_GATHER_S = 0.003
 
 # Gives the Celery queues that this worker consumes from now.
 Queues = Callable[[], Collection[str]]
@@ -35,6 +35,7 @@ class Agenda:
         self._resumed: list[DueLane] = []
         self._freed_this_round: set[int] = set()
         self._changed = asyncio.Event()
+        self._gathered = asyncio.Event()  # some lane has no more replies to wait for
         self._shared: set[int] = set()
         self._shared_since = 0.0
         self._closed = False
@@ -61,8 +62,10 @@ class Agenda:
             self._held[lane.id, lane.priority] = lane, time.monotonic() + for_s
             self.look_at(lane.route_id, for_s)
 
-    def free(self, lane_id: int) -> None:
+    def free(self, lane_id: int, *, is_last: bool = False) -> None:
         """One of the lane's requests has ended, so the gate's answer may have changed."""
+        if is_last:
+            self._gathered.set()
         if lane_id in self._freed_this_round:
             return
         self._freed_this_round.add(lane_id)
@@ -98,12 +101,10 @@ class Agenda:
         self._changed.clear()
         wait_s = min(self._look_at.values(), default=float("inf")) - time.monotonic()
         if wait_s > 0 and not self._resumed:
-            with suppress(TimeoutError):
-                # Timers round down to the millisecond.
-                async with asyncio.timeout(min(wait_s, 60) + 0.001):
-                    await self._changed.wait()
-        if self._resumed:
-            await asyncio.sleep(_GATHER_S)
+            await _wait(self._changed, min(wait_s, 60) + 0.001)  # timers round down to the ms
+        if self._resumed and not self._gathered.is_set():
+            await _wait(self._gathered, _GATHER_S)
+        self._gathered.clear()
         now = time.monotonic()
         due = [route_id for route_id, at in self._look_at.items() if at <= now][:_ROUTES_A_ROUND]
         for route_id in due:
@@ -126,3 +127,9 @@ class Agenda:
                     keys.append(key)
                     self.look_at(lane.route_id, until - now)
         return keys
+
+
+async def _wait(event: asyncio.Event, at_most_s: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(at_most_s):
+            await event.wait()

@@ -38,7 +38,7 @@ class DueLane(Struct):
     at_most: int | None = None
     # A higher priority waits for the same quota.
     gives_way: bool = False
-    # Of those counted, how many the next round may ask for without counting again.
+    # How many the next round may ask for without counting again.
     jobs_left: int = 0
 
 

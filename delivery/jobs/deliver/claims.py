@@ -1,6 +1,7 @@
 """Taking jobs under a lease. Whoever holds the lease alone may say what becomes of the job."""
 
 import time
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from psycopg.types.json import Json
@@ -17,6 +18,15 @@ CLAIM_IN_STRAND = sql.lease.format(picked=sql.pick_in_strand)
 CLAIM_PROBE = sql.lease.format(picked=sql.pick_probe)
 CLAIM_ABANDONED = sql.lease.format(picked=sql.pick_abandoned)
 CLAIM_EXPIRED = sql.lease.format(picked=sql.pick_expired)
+
+
+class Portion(NamedTuple):
+    """How much to claim of one lane, or of one of its strands."""
+
+    lane_id: int
+    jobs: int
+    most_bytes: int | None = None  # the job that passes this is the last
+    strand: Strand | None = None
 
 
 class Claimed(Struct, gc=False):
@@ -85,16 +95,16 @@ async def claim_in_lanes(
     pool: Pool,
     statement: str,
     priority: int,
-    jobs_by_lane: dict[tuple[int, Strand | None], int],
+    portions: list[Portion],
     *,
     to_lane: int | None = None,
     with_request: bool = True,
 ) -> list[Claimed]:
     grants = Json(
         [
-            {"lane_id": lane, "priority": priority, "jobs": jobs}
+            {"lane_id": lane_id, "priority": priority, "jobs": jobs, "bytes": most_bytes}
             | (strand._asdict() if strand else {})
-            for (lane, strand), jobs in jobs_by_lane.items()
+            for lane_id, jobs, most_bytes, strand in portions
         ]
     )
     return await claim(pool, statement, grants=grants, to_lane=to_lane, with_request=with_request)

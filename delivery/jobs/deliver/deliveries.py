@@ -1,14 +1,16 @@
 """The jobs that one worker has claimed, until their results are recorded."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from delivery.jobs.deliver import results
 from delivery.jobs.deliver.agenda import Agenda
 from delivery.jobs.deliver.capacity import Capacity
-from delivery.jobs.deliver.claims import CLAIM_DUE, Claimed, claim_in_lanes
+from delivery.jobs.deliver.claims import CLAIM_DUE, Claimed, Portion, claim_in_lanes
 from delivery.jobs.deliver.courier import Courier
 from delivery.jobs.deliver.inquiry import Inquiry
 from delivery.jobs.deliver.poison import Quarantine
@@ -16,7 +18,6 @@ from delivery.jobs.deliver.pools import Offer
 from delivery.jobs.deliver.recorder import Recorder
 from delivery.jobs.deliver.results import Result
 from delivery.jobs.priority import PRIORITIES
-from delivery.sending.strands import Strand
 from delivery.services import Services
 from delivery.storage import sql
 from delivery.storage.connections import Pool
@@ -24,6 +25,7 @@ from delivery.storage.leases import Lease, Leases
 from delivery.storage.upkeep import log_failure
 
 _FAILED_A_STEP = 256
+_LANE_AND_HOME = attrgetter("job.lane_id", "home_lane_id")
 
 
 class Deliveries:
@@ -35,6 +37,7 @@ class Deliveries:
         self._quarantine = Quarantine(services.pool)
         self._loop = asyncio.get_running_loop()
         self._sending: dict[Lease, asyncio.Task[None]] = {}
+        self._sending_by_lane = Counter[int]()
         self._recording: set[asyncio.Task[None]] = set()
         # Replies come in bursts, and one task records a whole burst.
         self._burst: list[tuple[Courier, Result]] = []
@@ -47,6 +50,7 @@ class Deliveries:
         inquiry = Inquiry(self._services, job, offer.route, ticket.lane, offer.grant.health)
         home = job.pool_lane_id or job.lane_id
         courier = Courier(self._services, job, offer.route, ticket, lease, inquiry, home)
+        self._sending_by_lane[home] += 1
         self._sending[lease] = self._loop.create_task(self._send(courier))
 
     async def drain(self) -> None:
@@ -55,7 +59,7 @@ class Deliveries:
                 await asyncio.wait(tasks)
 
     async def fail_backlog(self, lane_id: int, end: Callable[[Result], Result]) -> None:
-        step: dict[tuple[int, Strand | None], int] = {(lane_id, None): _FAILED_A_STEP}
+        step = [Portion(lane_id, _FAILED_A_STEP)]
         for priority in PRIORITIES:
             while jobs := await claim_in_lanes(
                 self._pool, CLAIM_DUE, priority, step, with_request=False
@@ -96,9 +100,11 @@ class Deliveries:
             self._let_go(couriers)
 
     def _free(self, couriers: Sequence[Courier]) -> None:
-        for lane_id, home_lane_id in {(c.job.lane_id, c.home_lane_id) for c in couriers}:
+        for (lane_id, home), ended in Counter(map(_LANE_AND_HOME, couriers)).items():
+            if left := self._sending_by_lane.pop(home) - ended:
+                self._sending_by_lane[home] = left
             self._agenda.free(lane_id)
-            self._agenda.free(home_lane_id)
+            self._agenda.free(home, is_last=not left)
 
     def _let_go(self, couriers: Sequence[Courier]) -> None:
         jobs = [courier.job for courier in couriers]

@@ -17,12 +17,12 @@ from delivery.jobs.deliver.claims import (
     CLAIM_IN_STRAND,
     CLAIM_PROBE,
     Claimed,
+    Portion,
     claim_in_lanes,
 )
 from delivery.jobs.deliver.deliveries import Deliveries
 from delivery.jobs.deliver.pools import Offer
 from delivery.jobs.wake import waker
-from delivery.sending.strands import Strand
 from delivery.services import Services
 from delivery.storage import sql
 from delivery.storage.connections import Pool, fetch
@@ -35,6 +35,8 @@ _LANES_A_ROUND = 64
 _JOBS_A_ROUND = 256
 _LEAST_JOBS_A_LANE = 16
 _JOBS_A_STRAND = 64
+# The jobs claimed may not be those counted, and a claim is cut short if they are much larger.
+_SPARE_BYTES = 2**20
 # A shorter wait is kept in memory; a longer one is written down for every worker to see.
 _PARK_FROM_S = 0.25
 _SOON_S = 0.01
@@ -248,16 +250,18 @@ class Dispatcher:
 
     async def _claim_and_send(self, asked: list[tuple[DueLane, list[Offer]]]) -> None:
         """Takes a ticket out of its offer for each job that it starts, and releases the rest."""
-        claims: defaultdict[_Claim, dict[tuple[int, Strand | None], Offer]] = defaultdict(dict)
+        claims: defaultdict[_Claim, dict[Portion, Offer]] = defaultdict(dict)
         for lane, offers in asked:
             for offer in offers:
-                if offer.grant.tickets:
-                    claims[self._claim_for(lane, offer)][lane.id, lane.strand] = offer
+                if count := len(offer.grant.tickets):
+                    most_bytes = count * lane.largest_size + _SPARE_BYTES
+                    portion = Portion(lane.id, count, most_bytes, lane.strand)
+                    claims[self._claim_for(lane, offer)][portion] = offer
         try:
-            for (pool, statement, priority, to_lane), by_lane in claims.items():
-                wanted = {key: len(offer.grant.tickets) for key, offer in by_lane.items()}
+            for (pool, statement, priority, to_lane), portions in claims.items():
+                by_lane = {(p.lane_id, p.strand): offer for p, offer in portions.items()}
                 asked_at = time.monotonic()
-                jobs = await claim_in_lanes(pool, statement, priority, wanted, to_lane=to_lane)
+                jobs = await claim_in_lanes(pool, statement, priority, [*portions], to_lane=to_lane)
                 self._capacity.take(jobs)
                 for job in jobs:
                     lane_id = job.pool_lane_id if to_lane and job.pool_lane_id else job.lane_id
@@ -266,6 +270,11 @@ class Dispatcher:
                     self.deliveries.start(job, offer, asked_at)
         finally:
             pools.release(self._services.gate, [offer for _, some in asked for offer in some])
+        for lane, offers in asked:
+            if any(offer.grant.tickets for offer in offers) and pools.next_ask_s(offers) is None:
+                # Its jobs were not as counted, and there may be no request whose end would wake it.
+                lane.jobs_left = 0
+                self.agenda.hold(lane, _SOON_S)
 
     def _claim_for(self, lane: DueLane, offer: Offer) -> _Claim:
         # A claim that a crash undoes leaves no trace that its job was sent, so it is resent.
@@ -291,8 +300,8 @@ class Dispatcher:
                 return lane, 0.0
             self.agenda.look_at(lane.route_id)
         elif wait_s is None:
-            if lane.jobs >= 2 * sent and not self._ranking.is_mixed:
-                lane.jobs_left = lane.jobs - sent
+            if (lane.has_more or lane.jobs >= 2 * sent) and not self._ranking.is_mixed:
+                lane.jobs_left = lane.jobs if lane.has_more else lane.jobs - sent
             self.agenda.hold(lane, LONGEST_OWN_WAIT_S)
         elif wait_s < (LONGEST_OWN_WAIT_S if is_busy else _PARK_FROM_S):
             self.agenda.hold(lane, wait_s)

@@ -71,13 +71,14 @@ def _rest_after(results: list[Result]) -> float:
 
 async def _write(connection: Connection, results: list[Result]) -> list[Submission]:
     """Returns the callbacks of the results that counted."""
-    now = time.monotonic()
+    now, rows, replies = time.monotonic(), [], bytearray()
     for result in results:
-        result.row.age_s = round(now - result.decided_at, 4)
-    parameters = {
-        "results": Json([result.row for result in results]),
-        "replies": [result.reply for result in results],
-    }
+        rows.append(row := result.row)
+        row.age_s = now - result.decided_at
+        if result.reply:
+            row.reply_at, row.reply_size = len(replies) + 1, len(result.reply)
+            replies += result.reply
+    parameters = {"results": Json(rows), "replies": replies}
     cursor = await connection.execute(sql.record_results, parameters)
     counted = {(id, lease): rest for id, lease, *rest in await cursor.fetchall()}
     callbacks = (

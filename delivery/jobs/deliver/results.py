@@ -44,6 +44,9 @@ class Row(Struct, omit_defaults=True, gc=False):
     wait_reason: str | None = None
     # How long ago this was decided, at the time of writing.
     age_s: float | None = None
+    # Where its reply is, among those that are written together. The first byte is 1.
+    reply_at: int | None = None
+    reply_size: int | None = None
 
 
 class Result(Struct, gc=False):

@@ -252,48 +252,55 @@ RETURNING id::text, lease, route_id, lane_id, pool_lane_id, endpoint, limit_key,
 
 -- name: pick_due
 -- Retries go first, or each would wait behind the whole backlog again. The second scan starts only
--- if the first leaves room, so no more rows are locked than are leased.
+-- if the first leaves room, so no more rows are locked than were granted.
 SELECT due.ctid
 FROM json_to_recordset(%(grants)s)
-    AS granted (lane_id bigint, priority smallint, jobs int), LATERAL (
-    SELECT * FROM (
-        SELECT ctid FROM delivery_job
-        WHERE lane_id = granted.lane_id AND priority = granted.priority
-          AND status = 'queued' AND due_at <= now() AND backoff_s > 0
-        ORDER BY due_at FOR UPDATE SKIP LOCKED
-    ) AS retries
-    UNION ALL
-    SELECT * FROM (
-        SELECT ctid FROM delivery_job
-        WHERE lane_id = granted.lane_id AND priority = granted.priority
-          AND status = 'queued' AND due_at <= now() AND backoff_s = 0
-        ORDER BY due_at FOR UPDATE SKIP LOCKED
-    ) AS others
-    LIMIT granted.jobs
+    AS granted (lane_id bigint, priority smallint, jobs int, bytes bigint), LATERAL (
+    SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
+        SELECT * FROM (
+            SELECT ctid, size FROM delivery_job
+            WHERE lane_id = granted.lane_id AND priority = granted.priority
+              AND status = 'queued' AND due_at <= now() AND backoff_s > 0
+            ORDER BY due_at FOR UPDATE SKIP LOCKED
+        ) AS retries
+        UNION ALL
+        SELECT * FROM (
+            SELECT ctid, size FROM delivery_job
+            WHERE lane_id = granted.lane_id AND priority = granted.priority
+              AND status = 'queued' AND due_at <= now() AND backoff_s = 0
+            ORDER BY due_at FOR UPDATE SKIP LOCKED
+        ) AS others
+        LIMIT granted.jobs
+    ) AS locked
 ) AS due
+WHERE (bytes_before > granted.bytes) IS NOT TRUE
 
 -- name: pick_in_strand
 -- As `pick_due`, where a lane's jobs draw on different quotas.
 SELECT due.ctid
-FROM json_to_recordset(%(grants)s)
-    AS granted (lane_id bigint, priority smallint, endpoint int, limit_key bigint, jobs int), LATERAL (
-    SELECT * FROM (
-        SELECT ctid FROM delivery_job
-        WHERE lane_id = granted.lane_id AND priority = granted.priority
-          AND status = 'queued' AND due_at <= now() AND backoff_s > 0
-          AND endpoint = granted.endpoint AND limit_key + 0 = granted.limit_key
-        ORDER BY due_at FOR UPDATE SKIP LOCKED
-    ) AS retries
-    UNION ALL
-    SELECT * FROM (
-        SELECT ctid FROM delivery_job
-        WHERE lane_id = granted.lane_id AND priority = granted.priority
-          AND status = 'queued' AND due_at <= now() AND backoff_s = 0
-          AND endpoint = granted.endpoint AND limit_key = granted.limit_key AND limit_key >= 0
-        ORDER BY due_at FOR UPDATE SKIP LOCKED
-    ) AS others
-    LIMIT granted.jobs
+FROM json_to_recordset(%(grants)s) AS granted (
+    lane_id bigint, priority smallint, endpoint int, limit_key bigint, jobs int, bytes bigint
+), LATERAL (
+    SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
+        SELECT * FROM (
+            SELECT ctid, size FROM delivery_job
+            WHERE lane_id = granted.lane_id AND priority = granted.priority
+              AND status = 'queued' AND due_at <= now() AND backoff_s > 0
+              AND endpoint = granted.endpoint AND limit_key + 0 = granted.limit_key
+            ORDER BY due_at FOR UPDATE SKIP LOCKED
+        ) AS retries
+        UNION ALL
+        SELECT * FROM (
+            SELECT ctid, size FROM delivery_job
+            WHERE lane_id = granted.lane_id AND priority = granted.priority
+              AND status = 'queued' AND due_at <= now() AND backoff_s = 0
+              AND endpoint = granted.endpoint AND limit_key = granted.limit_key AND limit_key >= 0
+            ORDER BY due_at FOR UPDATE SKIP LOCKED
+        ) AS others
+        LIMIT granted.jobs
+    ) AS locked
 ) AS due
+WHERE (bytes_before > granted.bytes) IS NOT TRUE
 
 -- name: pick_probe
 -- A probe should show whether the lane works, not that one job is bad. Of the due jobs at both
@@ -349,26 +356,20 @@ RETURNING 1
 -- name: record_results
 -- A result counts only under the job's current lease. Returns those with a callback that did.
 WITH result AS (
-    SELECT *, clock_timestamp() - (age_s + duration_s) * interval '1 second' AS started_at
-    FROM ROWS FROM (
-        json_to_recordset(%(results)s) AS (
-            id uuid, lease bigint, status text, lost_leases int, outcome_unknown bool,
-            tries int, faults int, probes int, backoff_s float8, failing_for_s float8,
-            cause text, error text, http_status int, duration_s float8,
-            wait_s float8, wait_reason text, age_s float8, lane_id bigint, pool_lane_id bigint
-        ),
-        unnest(%(replies)b::bytea[])
-    ) AS result (
-        id, lease, status, lost_leases, outcome_unknown, tries, faults, probes, backoff_s,
-        failing_for_s, cause, error, http_status, duration_s, wait_s, wait_reason, age_s,
-        lane_id, pool_lane_id, reply
+    SELECT *, statement_timestamp() - (age_s + duration_s) * interval '1 second' AS started_at
+    FROM json_to_recordset(%(results)s) AS result (
+        id uuid, lease bigint, status text, lost_leases int, outcome_unknown bool,
+        tries int, faults int, probes int, backoff_s float8, failing_for_s float8,
+        cause text, error text, http_status int, duration_s float8,
+        wait_s float8, wait_reason text, age_s float8, lane_id bigint, pool_lane_id bigint,
+        reply_at int, reply_size int
     )
 ), counted AS (
     UPDATE delivery_job AS job
     SET status = result.status, lease = NULL, lease_until = NULL,
         lane_id = coalesce(result.lane_id, job.lane_id), pool_lane_id = result.pool_lane_id,
         due_at = CASE WHEN result.status = 'queued' THEN coalesce(
-            clock_timestamp() + (result.wait_s - result.age_s) * interval '1 second', job.due_at
+            statement_timestamp() + (result.wait_s - result.age_s) * interval '1 second', job.due_at
         ) END,
         finished_at = CASE WHEN result.status <> 'queued' THEN now() END,
         first_attempt_at = coalesce(
@@ -395,7 +396,8 @@ WITH result AS (
     INSERT INTO delivery_attempt
         (job_id, number, started_at, duration_ms, status, cause, error, wait_ms, wait_reason, reply)
     SELECT id, attempts_count, coalesce(lost_since, started_at), duration_s * 1000, http_status,
-           cause, error, wait_s * 1000, coalesce(wait_reason, ''), reply
+           cause, error, wait_s * 1000, coalesce(wait_reason, ''),
+           substr(%(replies)b::bytea, reply_at, reply_size)
     FROM counted WHERE started_at IS NOT NULL
 )
 SELECT id::text, lease, attempts_count, (SELECT labels FROM delivery_payload WHERE job_id = id)
