@@ -2,6 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
+from functools import lru_cache
 
 from routes_app.config import Caller
 from routes_app.headers import KEY_PREFIX
@@ -14,6 +15,7 @@ KEY_HEADERS = ("x-relay-key", "x-api-key", "authorization", *SDK_KEY_HEADERS)
 # `curl -u KEY:` and some SDKs send a key as the user of Basic authentication.
 _BASIC_PREFIX = b64encode(KEY_PREFIX.encode()).decode()[:10]
 _BASIC_SCHEME = ("Basic ", "basic ", "BASIC ")
+_hash_of = lru_cache(maxsize=64)(hash_key)
 
 
 def relay_key_in(value: str) -> str | None:
@@ -43,7 +45,7 @@ def presented_key(headers: Iterable[tuple[str, str]]) -> str:
 
 
 def caller_for(key: str) -> Caller | None:
-    return snapshot.callers.get(hash_key(key))
+    return snapshot.callers.get(_hash_of(key))
 
 
 def unknown_key() -> Problem:

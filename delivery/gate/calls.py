@@ -11,7 +11,7 @@ from delivery.gate.chains import Chain
 from delivery.gate.ledger import Decision
 from delivery.gate.link import Link
 from delivery.gate.scoping import Scoping
-from delivery.gate.terms import GateShut, GateUnavailable, Lane, Probe, Stage, Ticket
+from delivery.gate.terms import GateShut, GateUnavailable, Lane, Probe, Ticket
 from delivery.gate.wire import Ask, Offer
 
 MOST_ASKED = 1000
@@ -227,4 +227,4 @@ def ticket_without_redis(link: Link, lane: Lane) -> Ticket:
     if lane.rate_limits or lane.own_limits:
         raise GateUnavailable("Redis is down, so the route's rate limits cannot be kept.")
     link.ledger(lane).hold(1, for_calls=True)
-    return Ticket(lane, is_call=True, stage=Stage.SENT)
+    return Ticket(lane, is_call=True, stage="sent")

@@ -20,7 +20,6 @@ from delivery.gate.terms import (
     Health,
     Lane,
     Probe,
-    Stage,
     Ticket,
 )
 from delivery.gate.turns import Turns
@@ -112,37 +111,37 @@ class Gate:
         try:
             for _ in range(MOST_BOOKINGS):
                 is_open = ticket.booked_ms == ticket.granted_ms or await self._sleep_on(ticket)
-                if not is_open or ticket.stage is not Stage.BOOKED:
+                if not is_open or ticket.stage != "booked":
                     break
                 if ticket.lane.credential and self._scoping.is_halted(ticket):
                     break
                 if (now := self._link.now()) <= ticket.stale_at:
-                    ticket.stage = Stage.SENT
+                    ticket.stage = "sent"
                     ticket.late_ms += (now - ticket.send_at) * 1000
                     break
                 if ticket.is_call or not await self._book_again(ticket):
                     break
         finally:
-            if ticket.stage is Stage.BOOKED:
+            if ticket.stage == "booked":
                 self.release(ticket)
-        return ticket.stage is Stage.SENT
+        return ticket.stage == "sent"
 
     def report(self, ticket: Ticket, verdict: Verdict, connect_s: float = 0) -> None:
         """Tells the gate how the request fared. Its slot stays held until `release`."""
-        if ticket.stage is Stage.SENT or ticket.stage is Stage.BOOKED:
+        if ticket.stage in ("sent", "booked"):
             ticket.late_ms += connect_s * 1000  # the upstream counts it only once it is there
             self._scoping.report(ticket, verdict)
             self._nudge_calls(ticket.lane)
 
     def release(self, ticket: Ticket) -> None:
-        if ticket.stage is not Stage.ENDED:
+        if ticket.stage != "ended":
             self._scoping.end(ticket)
             self._nudge_calls(ticket.lane)
 
     def give_back(self, ticket: Ticket) -> None:
         """Releases one whose turn had come but which did not leave, so that it spends nothing."""
-        if ticket.stage is Stage.SENT:
-            ticket.stage = Stage.BOOKED
+        if ticket.stage == "sent":
+            ticket.stage = "booked"
         self.release(ticket)
 
     async def health(self, lane: Lane) -> Health:

@@ -9,7 +9,7 @@ from delivery.gate.clock import NEAR_MS, GateClock
 from delivery.gate.gauges import Gauges
 from delivery.gate.quotas import DAY_MS, announced
 from delivery.gate.state import MOST_BUDGETS
-from delivery.gate.terms import Lane, Stage, Ticket
+from delivery.gate.terms import Lane, Ticket
 from delivery.gate.wire import Answer, Ask, Mark, Note, Offer, Outcome, Report, Ruling, Unused
 from delivery.verdicts.verdict import Budget, Cause, Verdict
 
@@ -182,26 +182,26 @@ class Ledger:
 
     def record(self, entry: Entry) -> None:
         self.flying -= 1
-        entry.ticket.stage = Stage.ANSWERED
+        entry.ticket.stage = "answered"
         if not entry.ticket.serial:  # it left while Redis was down
             self.keep_hold([entry], entry.heard_at)
             return
-        if self.entries and is_plain(entry) and is_plain(self.entries[-1]):
-            earlier = self.entries.pop()
-            entry = max(earlier, entry, key=_recency)
-            entry.count = earlier.count + 1
-        self.entries.append(entry)
+        if self.entries and is_plain(entry) and is_plain(earlier := self.entries[-1]):
+            latest = self.entries[-1] = entry if _is_later(entry, earlier) else earlier
+            latest.count = earlier.count + 1
+        else:
+            self.entries.append(entry)
 
     def end(self, ticket: Ticket) -> None:
-        if ticket.stage is not Stage.ANSWERED:
+        if ticket.stage != "answered":
             self.flying -= 1
-        if ticket.stage is Stage.BOOKED:
+        if ticket.stage == "booked":
             self._give_back(ticket)
         if ticket.is_call:
             self.calls -= 1
         else:
             self.jobs -= 1
-        ticket.stage = Stage.ENDED
+        ticket.stage = "ended"
 
     def surrender(self) -> None:
         self.calls = self.jobs = self.flying = 0
@@ -221,6 +221,12 @@ def entry_for(ticket: Ticket, verdict: Verdict, now: float) -> Entry:
     if verdict.may_be_limit and not wait_s:
         outcome = "unavailable"
     return Entry(ticket, outcome, verdict.budgets[:MOST_BUDGETS], wait_s, now)
+
+
+def _is_later(entry: Entry, other: Entry) -> bool:
+    if entry.budgets or other.budgets:
+        return _recency(entry) > _recency(other)
+    return entry.ticket.serial > other.ticket.serial
 
 
 def _recency(entry: Entry) -> tuple[float, int]:

@@ -10,7 +10,7 @@ from delivery.gate.hosts import Host
 from delivery.gate.ledger import Decision, Entry, Listener, entry_for, is_plain
 from delivery.gate.link import Link
 from delivery.gate.sightings import as_text, cause_of, last_alarm, sighting_of
-from delivery.gate.terms import Lane, Probe, Stage, Ticket
+from delivery.gate.terms import Lane, Probe, Ticket
 from delivery.gate.wire import Ask, Offer
 from delivery.learning.scopes import ScopeMap, Sighting
 from delivery.learning.scopes.audits import Candidate
@@ -174,7 +174,7 @@ class Scoping:
     def end(self, ticket: Ticket) -> None:
         if ticket.is_newcomers:
             self._end_newness(ticket)
-        can_wait = ticket.stage is Stage.ANSWERED
+        can_wait = ticket.stage == "answered"
         for held in ticket.links:
             held.stage = ticket.stage
             self._link.ledger(held.lane, can_wait=can_wait).end(held)

@@ -1,7 +1,7 @@
 """The words in which the gate and its users talk."""
 
 import math
-from enum import Enum, auto
+from typing import Literal
 
 from msgspec import Struct
 
@@ -29,11 +29,8 @@ class Lane(Struct, frozen=True):
     serves: int = 0  # for a quota that is only kept as a lane is: the lane that it is asked for
 
 
-class Stage(Enum):
-    BOOKED = auto()
-    SENT = auto()
-    ANSWERED = auto()  # the reply's head has come; its body may still hold a slot
-    ENDED = auto()
+# A request is answered when its reply's head has come. The body may still hold a slot.
+Stage = Literal["booked", "sent", "answered", "ended"]
 
 
 class Probe(Struct, frozen=True):
@@ -66,7 +63,7 @@ class Ticket(Struct, eq=False, gc=False):
     rested_after: int = 0  # the serial of the last that left before its lane paused
     was_served: bool = False  # its lane, ever before
     is_repeat: bool = False  # its lane has had no success since it was last turned away
-    stage: Stage = Stage.BOOKED
+    stage: Stage = "booked"
     links: tuple["Ticket", ...] = ()  # for the other quotas in its chain
     probe: Probe | None = None
     is_newcomers: bool = False  # it counts against the allowance of its host's new lanes

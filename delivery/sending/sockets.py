@@ -21,10 +21,14 @@ class HasFileno(Protocol):
     def fileno(self) -> int: ...
 
 
-def is_readable(source: HasFileno | int) -> bool:
+def poller_for(source: HasFileno | int) -> "select.poll":
     poller = select.poll()
     poller.register(source, select.POLLIN)
-    return bool(poller.poll(0))
+    return poller
+
+
+def is_readable(source: HasFileno | int) -> bool:
+    return bool(poller_for(source).poll(0))
 
 
 def new_socket(address: tuple[Any, ...]) -> socket.socket:

@@ -73,7 +73,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     @property
     def unanswered(self) -> bool:
         """Whether the request was sent and nobody knows what became of it."""
-        return self.cause is Cause.TIMEOUT or self.cause is Cause.BROKEN
+        return self.cause in _UNANSWERED
 
     @property
     def blames_account(self) -> bool:
@@ -81,4 +81,5 @@ class Verdict(Struct, frozen=True, kw_only=True):
         return self.cause is Cause.UNAUTHORIZED or self.cause is Cause.QUOTA_SPENT
 
 
+_UNANSWERED = frozenset({Cause.TIMEOUT, Cause.BROKEN})
 _NO_WORK = frozenset({Cause.RATE_LIMITED, Cause.OVERLOADED, Cause.UNREACHABLE})

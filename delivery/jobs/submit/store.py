@@ -158,10 +158,11 @@ async def write_jobs(
 
 async def insert_jobs(connection: Connection, submissions: Sequence[Submission]) -> None:
     if submissions:
+        labels = [s.sealed_labels for s in submissions]
         parameters = {
             "jobs": Json([s.job for s in submissions]),
             "requests": [s.sealed_request for s in submissions],
-            "labels": [s.sealed_labels for s in submissions],
+            "labels": labels if any(labels) else None,
         }
         await connection.execute(sql.insert_jobs, parameters)
 
