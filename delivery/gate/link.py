@@ -32,7 +32,7 @@ MOST_HOSTS = 4096
 RECONNECT_EVERY_S = 0.1
 # News that changes nothing waits this long for the next question, which it would otherwise delay.
 # It waits longer behind many jobs, whose worker asks only once it has read all their replies.
-LINGER_S, LONGEST_LINGER_S, JOBS_A_LINGER = 0.002, 0.01, 16
+LINGER_S, LONGEST_LINGER_S, JOBS_A_LINGER = 0.002, 0.02, 16
 # For the asks of a lane that the script could make nothing of.
 _NO_OFFER = wire.Offer(0, reason=wire.FAULT, ask_again=1000)
 

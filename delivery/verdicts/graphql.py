@@ -4,6 +4,7 @@ The body is parsed, not scanned: a user's data that merely mentions an error mus
 refusal, or a mutation would be sent twice.
 """
 
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ class GraphQLReply(NamedTuple):
 
 
 _SAYS_NOTHING = GraphQLReply()
+_OPENING = re.compile(rb'\s*\{\s*"(?:data|errors|extensions)"')
 
 
 @lru_cache(maxsize=256)
@@ -36,6 +38,8 @@ def is_graphql(path: str) -> bool:
 
 def read_graphql(body: bytes, on_graphql_path: bool) -> GraphQLReply:
     """On any other path, a reply must show by its shape that it is GraphQL."""
+    if not (on_graphql_path or _OPENING.match(body)):
+        return _SAYS_NOTHING
     if b'"errors"' not in body and b'"throttleStatus"' not in body:
         return _SAYS_NOTHING
     reply = parse(body)

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -25,7 +24,6 @@ from delivery.storage.leases import Lease, Leases
 from delivery.storage.upkeep import log_failure
 
 _FAILED_A_STEP = 256
-_LANE_AND_HOME = attrgetter("job.lane_id", "home_lane_id")
 
 
 class Deliveries:
@@ -39,8 +37,8 @@ class Deliveries:
         self._sending: dict[Lease, asyncio.Task[None]] = {}
         self._sending_by_lane = Counter[int]()
         self._recording: set[asyncio.Task[None]] = set()
-        # Replies come in bursts, and one task records a whole burst.
-        self._burst: list[tuple[Courier, Result]] = []
+        # Replies come in bursts, and one task records a whole burst. Each has its job's home lane.
+        self._burst: list[tuple[Result, Lease, int]] = []
 
     def start(self, job: Claimed, offer: Offer, claimed_at: float) -> None:
         """Takes a ticket out of the offer, for a job that `capacity` has taken."""
@@ -67,47 +65,49 @@ class Deliveries:
                 await self.recorder.record([end(results.put_back(job)) for job in jobs])
 
     async def _send(self, courier: Courier) -> None:
+        lease, home = courier.lease, courier.home_lane_id
         # Only now, since a task that is cancelled before it starts gives nothing back.
-        self.leases.hold(courier.lease, self._sending[courier.lease])
+        self.leases.hold(lease, self._sending[lease])
         try:
             result = await courier.deliver(self._quarantine)
         except (Exception, asyncio.CancelledError) as error:  # its lease runs out, and it reruns
-            self._free([courier])
-            self._let_go([courier])
+            self._free([courier.job], [home])
+            self._let_go([courier.job], [lease])
             if isinstance(error, Exception):
                 log_failure("A delivery", error)
         else:
             if not self._burst:
                 self._recording.add(task := self._loop.create_task(self._record_burst()))
                 task.add_done_callback(self._recording.discard)
-            self._burst.append((courier, results.back_to_pool(result)))
+            self._burst.append((results.back_to_pool(result), lease, home))
         finally:
-            del self._sending[courier.lease]
-            courier.lease.task = None  # a result is worth offering even after its lease has run out
+            del self._sending[lease]
+            lease.task = None  # a result is worth offering even after its lease has run out
 
     async def _record_burst(self) -> None:
-        burst, self._burst = self._burst, []
-        couriers, ended = zip(*burst, strict=True)
-        self._free(couriers)
+        ended, leases, homes = zip(*self._burst, strict=True)
+        jobs, self._burst = [result.job for result in ended], []
+        self._free(jobs, homes)
+        pairs = zip(ended, homes, strict=True)
+        dead = {home for result, home in pairs if result.row.cause == results.LANE_DEAD}
         try:
             await self.recorder.record(ended)
-            dead = {c.home_lane_id for c, result in burst if result.row.cause == results.LANE_DEAD}
             for lane_id in dead:
                 await self.fail_backlog(lane_id, results.lane_dead)
         except Exception as error:
             log_failure("A delivery", error)
         finally:
-            self._let_go(couriers)
+            self._let_go(jobs, leases)
 
-    def _free(self, couriers: Sequence[Courier]) -> None:
-        for (lane_id, home), ended in Counter(map(_LANE_AND_HOME, couriers)).items():
+    def _free(self, jobs: list[Claimed], home_lane_ids: Sequence[int]) -> None:
+        for lane_id in {job.lane_id for job in jobs}:
+            self._agenda.free(lane_id)
+        for home, ended in Counter(home_lane_ids).items():
             if left := self._sending_by_lane.pop(home) - ended:
                 self._sending_by_lane[home] = left
-            self._agenda.free(lane_id)
             self._agenda.free(home, is_last=not left)
 
-    def _let_go(self, couriers: Sequence[Courier]) -> None:
-        jobs = [courier.job for courier in couriers]
-        self.leases.drop(*[courier.lease for courier in couriers])
+    def _let_go(self, jobs: list[Claimed], leases: Sequence[Lease]) -> None:
+        self.leases.drop(*leases)
         self.capacity.give_back(jobs)
         self._quarantine.release(jobs)

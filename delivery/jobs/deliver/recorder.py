@@ -71,14 +71,15 @@ def _rest_after(results: list[Result]) -> float:
 
 async def _write(connection: Connection, results: list[Result]) -> list[Submission]:
     """Returns the callbacks of the results that counted."""
-    now, rows, replies = time.monotonic(), [], bytearray()
+    now, rows, replies, at = time.monotonic(), [], [], 1
     for result in results:
         rows.append(row := result.row)
         row.age_s = now - result.decided_at
-        if result.reply:
-            row.reply_at, row.reply_size = len(replies) + 1, len(result.reply)
-            replies += result.reply
-    parameters = {"results": Json(rows), "replies": replies}
+        if reply := result.reply:
+            replies.append(reply)
+            row.reply_at, row.reply_size = at, len(reply)
+            at += row.reply_size
+    parameters = {"results": Json(rows), "replies": b"".join(replies)}
     cursor = await connection.execute(sql.record_results, parameters)
     counted = {(id, lease): rest for id, lease, *rest in await cursor.fetchall()}
     callbacks = (
