@@ -21,14 +21,10 @@ class HasFileno(Protocol):
     def fileno(self) -> int: ...
 
 
-def poller_for(source: HasFileno | int) -> "select.poll":
+def is_readable(source: HasFileno | int) -> bool:
     poller = select.poll()
     poller.register(source, select.POLLIN)
-    return poller
-
-
-def is_readable(source: HasFileno | int) -> bool:
-    return bool(poller_for(source).poll(0))
+    return bool(poller.poll(0))
 
 
 def new_socket(address: tuple[Any, ...]) -> socket.socket:

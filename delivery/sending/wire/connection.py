@@ -5,7 +5,7 @@ import ssl
 import time
 from typing import Protocol, cast
 
-from delivery.sending.sockets import poller_for
+from delivery.sending.sockets import is_readable
 from delivery.sending.wire.parser import ReplyParser
 from delivery.sending.wire.tls import Tls
 
@@ -27,10 +27,10 @@ class Connection(asyncio.Protocol):
         "_keeper",
         "_loop",
         "_parser",
-        "_poller",
         "_transport",
         "_waiter",
         "error",
+        "fileno",
         "has_heard",
         "has_sent",
         "idle_since",
@@ -38,9 +38,8 @@ class Connection(asyncio.Protocol):
     )
 
     def __init__(self, keeper: Keeper, fileno: int, tls: Tls | None) -> None:
-        self._keeper, self.tls = keeper, tls
+        self._keeper, self.fileno, self.tls = keeper, fileno, tls
         self._loop = asyncio.get_running_loop()
-        self._poller = poller_for(fileno)
         self._parser: ReplyParser | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._alarm: asyncio.TimerHandle | None = None
@@ -56,7 +55,7 @@ class Connection(asyncio.Protocol):
 
     def is_still_open(self) -> bool:
         """Of an idle one. It asks the socket, since a busy event loop may not have heard yet."""
-        return not (self._transport.is_closing() or self._poller.poll(0))
+        return not (self._transport.is_closing() or is_readable(self.fileno))
 
     def send(self, head: bytes, body: bytes, parser: ReplyParser) -> None:
         """Writes in the loop's next turn, since writes cost far less one straight after another."""
