@@ -186,11 +186,11 @@ class Ledger:
         if not entry.ticket.serial:  # it left while Redis was down
             self.keep_hold([entry], entry.heard_at)
             return
-        if self.entries and is_plain(entry) and is_plain(earlier := self.entries[-1]):
-            latest = self.entries[-1] = entry if _is_later(entry, earlier) else earlier
-            latest.count = earlier.count + 1
-        else:
-            self.entries.append(entry)
+        if self.entries and is_plain(entry) and is_plain(self.entries[-1]):
+            earlier = self.entries.pop()
+            entry = entry if _recency(entry) > _recency(earlier) else earlier
+            entry.count = earlier.count + 1
+        self.entries.append(entry)
 
     def end(self, ticket: Ticket) -> None:
         if ticket.stage != "answered":
@@ -221,12 +221,6 @@ def entry_for(ticket: Ticket, verdict: Verdict, now: float) -> Entry:
     if verdict.may_be_limit and not wait_s:
         outcome = "unavailable"
     return Entry(ticket, outcome, verdict.budgets[:MOST_BUDGETS], wait_s, now)
-
-
-def _is_later(entry: Entry, other: Entry) -> bool:
-    if entry.budgets or other.budgets:
-        return _recency(entry) > _recency(other)
-    return entry.ticket.serial > other.ticket.serial
 
 
 def _recency(entry: Entry) -> tuple[float, int]:

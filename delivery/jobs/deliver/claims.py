@@ -13,8 +13,10 @@ from delivery.storage import sql
 from delivery.storage.connections import Pool, fetch
 from delivery.storage.leases import LEASE_S, new_token
 
-CLAIM_DUE = sql.lease.format(picked=sql.pick_due)
-CLAIM_IN_STRAND = sql.lease.format(picked=sql.pick_in_strand)
+CLAIM_DUE = sql.lease.format(picked=sql.pick_due.format(retries="", others=""))
+CLAIM_IN_STRAND = sql.lease.format(
+    picked=sql.pick_due.format(retries=sql.retries_in_strand, others=sql.others_in_strand)
+)
 CLAIM_PROBE = sql.lease.format(picked=sql.pick_probe)
 CLAIM_ABANDONED = sql.lease.format(picked=sql.pick_abandoned)
 CLAIM_EXPIRED = sql.lease.format(picked=sql.pick_expired)

@@ -10,14 +10,13 @@ from delivery.sending.request import HeaderList, OwnHeaders
 
 def attempt_headers(errand: Errand, number: int) -> OwnHeaders:
     route, request = errand.route, errand.request
-    given = dict(reversed(request.headers))  # the first of each name
     headers = {
-        "idempotency-key": ("Idempotency-Key", given.get("idempotency-key") or errand.id),
+        "idempotency-key": ("Idempotency-Key", request.header("idempotency-key") or errand.id),
         "x-relay-job-id": ("X-Relay-Job-ID", errand.id),
         "x-relay-attempt": ("X-Relay-Attempt", str(number)),
     }
     # Batch items and callbacks have none, and GitHub and many firewalls refuse such requests.
-    if "user-agent" not in route.headers and "user-agent" not in given:
+    if "user-agent" not in route.headers and request.header("user-agent") is None:
         headers["user-agent"] = "User-Agent", "Relay"
     if route.signing_keys:
         signature = _signature(route.signing_keys, errand.id, request.body)

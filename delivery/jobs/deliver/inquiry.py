@@ -58,9 +58,8 @@ class Inquiry(Struct):
         return streaks[0].cause if is_lone_retry else None
 
     def note(self, verdict: Verdict) -> None:
-        if verdict.cause is not Cause.ACCEPTED or _failing_endpoints.failing:
-            endpoint = self.job.lane_id, self.job.endpoint
-            _failing_endpoints.note(endpoint, verdict.cause, time.monotonic())
+        endpoint = self.job.lane_id, self.job.endpoint
+        _failing_endpoints.note(endpoint, verdict.cause, time.monotonic())
 
     async def is_lane_held(self, verdict: Verdict) -> bool:
         """Whether the job should wait with its lane, since any other would have failed too."""

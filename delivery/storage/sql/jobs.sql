@@ -253,30 +253,7 @@ RETURNING id::text, lease, route_id, lane_id, pool_lane_id, endpoint, limit_key,
 -- name: pick_due
 -- Retries go first, or each would wait behind the whole backlog again. The second scan starts only
 -- if the first leaves room, so no more rows are locked than were granted.
-SELECT due.ctid
-FROM json_to_recordset(%(grants)s)
-    AS granted (lane_id bigint, priority smallint, jobs int, bytes bigint), LATERAL (
-    SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
-        SELECT * FROM (
-            SELECT ctid, size FROM delivery_job
-            WHERE lane_id = granted.lane_id AND priority = granted.priority
-              AND status = 'queued' AND due_at <= now() AND backoff_s > 0
-            ORDER BY due_at FOR UPDATE SKIP LOCKED
-        ) AS retries
-        UNION ALL
-        SELECT * FROM (
-            SELECT ctid, size FROM delivery_job
-            WHERE lane_id = granted.lane_id AND priority = granted.priority
-              AND status = 'queued' AND due_at <= now() AND backoff_s = 0
-            ORDER BY due_at FOR UPDATE SKIP LOCKED
-        ) AS others
-        LIMIT granted.jobs
-    ) AS locked
-) AS due
-WHERE (bytes_before > granted.bytes) IS NOT TRUE
-
--- name: pick_in_strand
--- As `pick_due`, where a lane's jobs draw on different quotas.
+-- `retries` and `others` narrow each scan to one strand, or are empty for the whole lane.
 SELECT due.ctid
 FROM json_to_recordset(%(grants)s) AS granted (
     lane_id bigint, priority smallint, endpoint int, limit_key bigint, jobs int, bytes bigint
@@ -285,22 +262,26 @@ FROM json_to_recordset(%(grants)s) AS granted (
         SELECT * FROM (
             SELECT ctid, size FROM delivery_job
             WHERE lane_id = granted.lane_id AND priority = granted.priority
-              AND status = 'queued' AND due_at <= now() AND backoff_s > 0
-              AND endpoint = granted.endpoint AND limit_key + 0 = granted.limit_key
+              AND status = 'queued' AND due_at <= now() AND backoff_s > 0 {retries}
             ORDER BY due_at FOR UPDATE SKIP LOCKED
         ) AS retries
         UNION ALL
         SELECT * FROM (
             SELECT ctid, size FROM delivery_job
             WHERE lane_id = granted.lane_id AND priority = granted.priority
-              AND status = 'queued' AND due_at <= now() AND backoff_s = 0
-              AND endpoint = granted.endpoint AND limit_key = granted.limit_key AND limit_key >= 0
+              AND status = 'queued' AND due_at <= now() AND backoff_s = 0 {others}
             ORDER BY due_at FOR UPDATE SKIP LOCKED
         ) AS others
         LIMIT granted.jobs
     ) AS locked
 ) AS due
 WHERE (bytes_before > granted.bytes) IS NOT TRUE
+
+-- name: retries_in_strand
+AND endpoint = granted.endpoint AND limit_key + 0 = granted.limit_key
+
+-- name: others_in_strand
+AND endpoint = granted.endpoint AND limit_key = granted.limit_key AND limit_key >= 0
 
 -- name: pick_probe
 -- A probe should show whether the lane works, not that one job is bad. Of the due jobs at both
