@@ -81,6 +81,7 @@ def server(folder: Path) -> Program:
         inherited_fds=fds,
         pid_file=pid_file(folder, "postgres"),
         stale_files=[cluster / "postmaster.pid", cluster / ".s.PGSQL.5432.lock"],
+        is_batch_scheduled=True,
     )
 
 

@@ -37,6 +37,8 @@ class Program:
     pid_file: Path | None = None
     # What a killed run leaves in the way. Removed once the pid file shows that run to be over.
     stale_files: Sequence[Path] = ()
+    # When woken on a busy core, it waits its turn, so that a core that falls idle can take it.
+    is_batch_scheduled: bool = False
 
     def prepare(self) -> None:
         """Runs in the child, between fork and exec."""
@@ -53,6 +55,9 @@ class Program:
             _become(self.user)
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+            if self.is_batch_scheduled:
+                with suppress(OSError):  # some sandboxes forbid it
+                    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
     def spawn(self, **streams: Any) -> subprocess.Popen[str]:
         """Starts it with no supervisor. Its own process group keeps Ctrl-C from reaching it."""
