@@ -21,7 +21,7 @@ from delivery.storage.batcher import Batcher
 from delivery.storage.connections import Connection
 from routes_app.snapshot import snapshot
 
-_REST_A_RESULT_S, _LONGEST_REST_S = 0.0005, 0.04
+_REST_A_RESULT_S, _LONGEST_REST_S = 0.0005, 0.08
 _ROUTE_AND_STATUS = attrgetter("job.route_id", "row.status")
 
 
