@@ -82,7 +82,8 @@ DATABASES = {
         "NAME": _database.pop("dbname", None) or _database.get("user", "postgres"),
         "OPTIONS": {
             **_database,
-            "pool": {"min_size": 1, "max_size": 8, "timeout": 3, "reconnect_timeout": 1},
+            # With a minimum, the first query would open a second connection beside it.
+            "pool": {"min_size": 0, "max_size": 8, "timeout": 3, "reconnect_timeout": 1},
         },
     }
 }

@@ -105,16 +105,17 @@ class Snapshot:
         last_error = ""
         while True:
             try:
-                self._refresh_on_every_change()
+                self._refresh_on_every_change(after_failure=bool(last_error))
             except Exception as error:
                 if last_error != (last_error := type(error).__name__):
                     log.warning("Can't read routes and keys; using the last known: %s", error)
                 time.sleep(_POLL_S / 2)
 
-    def _refresh_on_every_change(self) -> None:
+    def _refresh_on_every_change(self, *, after_failure: bool) -> None:
         with Connection.connect(**connection_parameters(), autocommit=True) as listener:
-            # Connections pooled before a restart of PostgreSQL are dead, and this notices first.
-            connection.pool.drain()  # type: ignore[attr-defined]
+            if after_failure:
+                # Those pooled before a restart of PostgreSQL are dead, and this notices first.
+                connection.pool.drain()  # type: ignore[attr-defined]
             listener.execute(f"LISTEN {_CHANNEL}")
             while True:
                 self.refresh_outside_django()

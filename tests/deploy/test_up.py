@@ -6,6 +6,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 import tempfile
 import threading
 
@@ -38,6 +39,16 @@ def test_the_private_servers_are_closed_to_others(relay):
         [pid] = relay.pids(kind)
         assert psutil.Process(pid).net_connections("inet") == []
         assert stat.S_IMODE((relay.data_dir / kind).stat().st_mode) == 0o700
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has batch scheduling")
+def test_only_postgres_is_batch_scheduled(relay):
+    policies = {
+        kind: {os.sched_getscheduler(pid) for pid in relay.pids(kind)}
+        for kind in ("postgres", "redis", "web", "worker")
+    }
+    assert policies.pop("postgres") == {os.SCHED_BATCH}
+    assert set.union(*policies.values()) == {os.sched_getscheduler(0)}
 
 
 def test_commits_are_durable_and_statements_stay_out_of_the_log(relay):
