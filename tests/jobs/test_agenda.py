@@ -1,9 +1,11 @@
 """When a worker counts a lane's due jobs again, and when it goes on with the count that it has."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
+from delivery.jobs.deliver import agenda as agenda_module
 from delivery.jobs.deliver.agenda import Agenda, Round
 from delivery.jobs.deliver.backlogs import DueLane
 from tests.simulation import virtual_time
@@ -48,3 +50,13 @@ def test_it_is_counted_again_once_used_up_or_if_other_work_may_outrank_it(
 ):
     round = round_after_a_reply(full_lane(jobs_left), news_of)
     assert (sorted(round.route_ids), round.resumed) == (routes, [])
+
+
+def test_a_lasting_backlog_is_shared_ever_more_seldom_and_a_new_one_promptly(monkeypatch):
+    agenda, now, woken_at = Agenda(), 0, []
+    monkeypatch.setattr(agenda_module, "time", SimpleNamespace(monotonic=lambda: 100 + now))
+    monkeypatch.setattr(agenda_module.waker, "wake", lambda route_id: woken_at.append(now))
+    for eighth in [*range(48), *range(80, 84)]:
+        now = eighth / 8
+        agenda.share(1)
+    assert woken_at == [0, 0.25, 0.75, 1.75, 3.75, 5.75, 10, 10.25]

@@ -13,7 +13,8 @@ from delivery.jobs.wake import waker
 # A wait up to this long is timed in the process. A longer one becomes a Celery countdown.
 LONGEST_OWN_WAIT_S = 1.0
 _ROUTES_A_ROUND = 32
-_SHARE_EVERY_S = 0.25
+# Between the messages that share one backlog. The longer it lasts, the more workers have heard.
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 2.0
 # Replies come in bursts, and a round for each free slot would cost far more than its job.
 _GATHER_S = 0.003
 
@@ -36,8 +37,7 @@ class Agenda:
         self._freed_this_round: set[int] = set()
         self._changed = asyncio.Event()
         self._gathered = asyncio.Event()  # some lane has no more replies to wait for
-        self._shared: set[int] = set()
-        self._shared_since = 0.0
+        self._shared: dict[int, tuple[float, float]] = {}  # by route: when, and the pause after it
         self._closed = False
 
     def look_at(self, route_id: int, in_s: float = 0) -> None:
@@ -82,10 +82,11 @@ class Agenda:
 
     def share(self, route_id: int) -> None:
         """Wakes another of the queue's workers, for a backlog that one round doesn't clear."""
-        if (now := time.monotonic()) > self._shared_since + _SHARE_EVERY_S:
-            self._shared, self._shared_since = set(), now
-        if route_id not in self._shared:
-            self._shared.add(route_id)
+        shared_at, pause_s = self._shared.get(route_id, (0, 0))
+        if (now := time.monotonic()) >= shared_at + pause_s:
+            has_lasted = now < shared_at + pause_s + _FIRST_PAUSE_S
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S) if has_lasted else _FIRST_PAUSE_S
+            self._shared[route_id] = now, pause_s
             waker.wake(route_id)
 
     def close(self) -> None:

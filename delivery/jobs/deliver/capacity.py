@@ -1,6 +1,5 @@
 """How many jobs, and how many bytes of them, one worker process takes on."""
 
-import time
 from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -25,8 +24,7 @@ class Backlog(Protocol):
 
 class Capacity:
     def __init__(self) -> None:
-        # By id and lease: each job in flight, and when it was claimed.
-        self.held: dict[tuple[str, int], tuple[Claimed, float]] = {}
+        self.held: set[Claimed] = set()
         self._slots = Shares(_SLOTS, ratio=_RATIO)
         self._bytes = Shares(settings.RELAY_MAX_HELD_BYTES, ratio=_RATIO)
         self.by_lane = self._slots.by_lane
@@ -52,13 +50,11 @@ class Capacity:
         return counts
 
     def take(self, jobs: list[Claimed]) -> None:
-        now = time.time()
-        self.held.update({(job.id, job.lease): (job, now) for job in jobs})
+        self.held.update(jobs)
         self._count(jobs, 1)
 
     def give_back(self, jobs: list[Claimed]) -> None:
-        for job in jobs:
-            del self.held[job.id, job.lease]
+        self.held.difference_update(jobs)
         self._count(jobs, -1)
 
     def _count(self, jobs: list[Claimed], sign: int) -> None:

@@ -31,7 +31,7 @@ class Portion(NamedTuple):
     strand: Strand | None = None
 
 
-class Claimed(Struct, gc=False):
+class Claimed(Struct, eq=False, gc=False):
     """A row of the `lease` statement."""
 
     id: str

@@ -87,9 +87,9 @@ class Dispatcher:
         self._stopping = True
         self.agenda.close()
 
-    def in_flight(self) -> list[tuple[Claimed, float]]:
-        """Each job with the time at which it was claimed. Any thread may ask."""
-        return list(self._capacity.held.copy().values())
+    def in_flight(self) -> set[Claimed]:
+        """Any thread may ask."""
+        return self._capacity.held.copy()
 
     def reconsider(self, route_ids: list[int]) -> None:
         """These routes' settings changed, so their parked lanes may be free to go."""

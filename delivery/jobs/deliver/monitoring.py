@@ -1,6 +1,7 @@
 """What `celery inspect` and Flower show. Celery's task ends at once, so they show jobs instead."""
 
 import os
+import time
 from typing import Any
 
 from celery import bootsteps
@@ -13,7 +14,7 @@ from routes_app.snapshot import snapshot
 @inspect_command(alias="dump_active")
 def active(panel: Any, **_: object) -> list[dict[str, Any]]:
     """List the jobs in flight."""
-    routes = snapshot.routes
+    routes, to_epoch = snapshot.routes, time.time() - time.monotonic()
     return [
         {
             "id": job.id,
@@ -22,12 +23,12 @@ def active(panel: Any, **_: object) -> list[dict[str, Any]]:
             "args": [route.name],
             "kwargs": {"attempt": job.attempts_count + 1},
             "hostname": panel.hostname,
-            "time_start": started_at,
+            "time_start": job.claimed_at + to_epoch,
             "acknowledged": True,
             "delivery_info": {"routing_key": route.queue},
             "worker_pid": os.getpid(),
         }
-        for job, started_at in worker.in_flight()
+        for job in sorted(worker.in_flight(), key=lambda job: job.claimed_at)
         if (route := routes.get(job.route_id))
     ]
 

@@ -43,8 +43,8 @@ class Worker:
     def queues(self) -> Collection[str]:
         return () if self._stopping else self._consumed_queues()
 
-    def in_flight(self) -> list[tuple[Claimed, float]]:
-        return self._running[1].in_flight() if self._running else []
+    def in_flight(self) -> set[Claimed]:
+        return self._running[1].in_flight() if self._running else set()
 
     def look_at(self, route_ids: list[int]) -> None:
         self._tell(lambda dispatcher: dispatcher.agenda.look_at_all(route_ids))
