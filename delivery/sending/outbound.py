@@ -55,6 +55,10 @@ class Outbound:
         dialler, started = self._dialler_for(route), time.monotonic()
         head = _head(route, method, target, headers, len(body), dialler.forwarder)
         kept, connect_s = dialler.pool.take(started), 0.0
+        if not kept:
+            # A reply that is waiting to be read may free one, which is far cheaper than to dial.
+            await asyncio.sleep(0)
+            kept, connect_s = dialler.pool.take(now := time.monotonic()), now - started
         while True:
             if not (connection := kept):
                 connection = await _dial(dialler, started, timeout_s)

@@ -261,3 +261,29 @@ def test_a_silent_handshake_ends_at_the_deadline_and_leaves_nothing_open():
             while connection.recv(65536):
                 pass
     assert failure.value.cause is Cause.UNREACHABLE
+
+
+def test_a_reply_that_has_come_frees_its_connection_before_another_is_opened(monkeypatch):
+    monkeypatch.setattr(pools, "_LEAST_MARGIN_S", -1)  # every idle one is trusted
+
+    async def scenario(outbound):
+        loop, route = asyncio.get_running_loop(), route_to(f"http://127.0.0.1:{port}")
+        first = asyncio.create_task(fetch(outbound, route))
+        only, _ = await loop.sock_accept(listener)
+
+        async def answer_the_second():
+            await loop.sock_recv(only, 1000)
+            only.send(OK)
+
+        with only:
+            await loop.sock_recv(only, 1000)
+            await asyncio.sleep(0)
+            only.send(OK)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(answer_the_second())
+                return await fetch(outbound, route, timeout_s=5), await first
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        port = listener.getsockname()[1]
+        assert through_door(scenario) == ((200, b""), (200, b""))
