@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,14 +14,14 @@ import redis
 import redis.asyncio
 from django.conf import settings
 from psycopg.types.json import set_json_dumps
-from psycopg.waiting import Ready, Wait
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
-from delivery.sending.sockets import is_readable
 from delivery.storage.redis_failover import async_pool, sync_pool
 from routes_app.postgres.connections import AsyncConnection, Unusable, pulse
 from routes_app.snapshot import connection_parameters
+from routes_app.sockets import is_readable
 
+Connection = AsyncConnection
 Answer = TypeVar("Answer")
 
 # How long a server that has a pulse may leave a statement unanswered, as when its disk hangs.
@@ -70,22 +70,6 @@ class RedisLine:
 
     async def aclose(self) -> None:
         await self._pool.aclose()
-
-
-class Connection(AsyncConnection):
-    async def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
-        return await super().wait(self._eagerly(gen), *args, **options)
-
-    def _eagerly(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """Reads all that has come. psycopg would go round the event loop for each 16 KB."""
-        try:
-            wanted = next(steps)
-            while True:
-                wanted = steps.send((yield wanted))
-                while wanted == Wait.R and is_readable(self):
-                    wanted = steps.send(Ready.R)
-        except StopIteration as end:
-            return end.value
 
 
 class Pool(AsyncConnectionPool[Connection]):

@@ -14,6 +14,9 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import ReadOnlySqlTransaction
+from psycopg.waiting import Ready, Wait
+
+from routes_app.sockets import HasFileno, is_readable
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +78,9 @@ class Pulse:
 pulse = Pulse()
 
 
-def _impatient(steps: Generator[Any, Any, Any], patience_s: float) -> Generator[Any, Any, Any]:
+def _impatient(
+    steps: Generator[Any, Any, Any], socket: HasFileno, patience_s: float
+) -> Generator[Any, Any, Any]:
     """psycopg's exchange, which it resumes ten times a second with whether the socket is ready."""
     heard_at = time.monotonic()
     try:
@@ -86,6 +91,9 @@ def _impatient(steps: Generator[Any, Any, Any], patience_s: float) -> Generator[
             elif pulse.is_lost or max(pulse.missed_at, time.monotonic() - patience_s) > heard_at:
                 raise Unusable("PostgreSQL did not answer")
             wanted = steps.send(ready)
+            # Or psycopg would go round the event loop for each 16 KB of a large result.
+            while wanted == Wait.R and is_readable(socket):
+                wanted = steps.send(Ready.R)
     except StopIteration as end:
         return end.value
     except ReadOnlySqlTransaction:
@@ -98,7 +106,7 @@ class Connection(psycopg.Connection[Any]):
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
         try:
-            return super().wait(_impatient(gen, self.patience_s), *args, **options)
+            return super().wait(_impatient(gen, self, self.patience_s), *args, **options)
         except Unusable:
             self.pgconn.finish()
             raise
@@ -110,7 +118,7 @@ class AsyncConnection(psycopg.AsyncConnection[tuple[Any, ...]]):
 
     async def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
         try:
-            return await super().wait(_impatient(gen, self.patience_s), *args, **options)
+            return await super().wait(_impatient(gen, self, self.patience_s), *args, **options)
         except Unusable:
             self.pgconn.finish()
             raise

@@ -5,9 +5,9 @@ import ssl
 import time
 from typing import Protocol, cast
 
-from delivery.sending.sockets import is_readable
 from delivery.sending.wire.parser import ReplyParser
 from delivery.sending.wire.tls import Tls
+from routes_app.sockets import is_readable
 
 
 class Keeper(Protocol):

@@ -10,13 +10,13 @@ from typing import Any
 
 from aiohappyeyeballs import start_connection
 
-from delivery.sending.sockets import new_socket
 from delivery.sending.wire.connection import Connection
 from delivery.sending.wire.pool import Pool
 from delivery.sending.wire.proxy import Proxy
 from delivery.sending.wire.tls import Contexts, Tls
 from routes_app import addresses
 from routes_app.config import RouteConfig
+from routes_app.sockets import new_socket
 
 # As `getaddrinfo` gives them.
 Addresses = Sequence[tuple[Any, ...]]
