@@ -63,6 +63,8 @@ def pooled(*lanes, **fields):
         ([served(1 + n % 2, 10 * n, 80 - n - 9 * (n % 2)) for n in range(12)], []),
         ([served(1 + n % 2, 10 * n, 80 - n, reset=RESET + n % 2 * 9000) for n in range(12)], []),
         ([served(1 + n % 2, 10 * n, 80 - n, limit=100 + n % 2) for n in range(12)], []),
+        # A tenant whose own count was far from the others', until it fell to where theirs is.
+        ([*countdown([2, 3] * 3, 12), served(1, 70, 19, sent=81), served(1, 80, 6)], [{2, 3}]),
         ([refused(1, 0), refused(2, 10), refused(3, 20)], [{1, 2, 3}]),
         ([served(1, 0, 0, sent=100), replace(served(2, 10, 0), is_refused=True)], [{1, 2}]),
         ([served(1, 0, 0, sent=100), replace(served(2, 10, 0, sent=101), is_refused=True)], []),

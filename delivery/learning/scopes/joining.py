@@ -60,14 +60,19 @@ def _counting_down_together(
 ) -> list[Sighting] | None:
     by_side = defaultdict(list)
     for other in reversed(seen):
-        is_shared = other.is_foreign or ((pool := scopes.pool_of(other.lane)) and pool.counter)
-        if is_shared and not other.is_refused and _is_near(other.counter, counter):
+        if not other.is_refused and _is_near(other.counter, counter):
             by_side[scopes.scope_of(other)].append(other)
-    group = by_side.pop(scopes.scope_of(latest))
-    # Another organisation may be passing through the same numbers.
+
+    def is_shared(reading: Sighting) -> bool:
+        return reading.is_foreign or bool((pool := scopes.pool_of(reading.lane)) and pool.counter)
+
+    agreeing = by_side.pop(scopes.scope_of(latest))
+    # Another tenant may be passing through the same numbers, which any of its readings can show.
     for readings in by_side.values():
-        if not any(are_two_counters(one, other) for one, other in product(readings, group)):
-            group += readings
+        disagree = (are_two_counters(*pair) for pair in product(readings, agreeing))
+        if any(map(is_shared, readings)) and not any(disagree):
+            agreeing += readings
+    group = list(filter(is_shared, agreeing))
     if len(group) < _READINGS + 2 * min(scopes.doubts, 4):
         return None
     counts = sorted((s.counter.remaining, scopes.scope_of(s)) for s in group if s.counter)
