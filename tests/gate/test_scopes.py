@@ -183,6 +183,19 @@ def test_tenants_that_were_taken_for_part_of_an_organisation_get_out(redis, seed
     assert tenants.delay_of_the_worst_off(scenario, redis, seed) < most_windows
 
 
+@pytest.mark.parametrize(
+    ("seed", "company"),
+    [
+        (9239, "announced: three that start with an organisation"),
+        (13079, "announced: three that start with an organisation"),
+        (13058, "bare 429: three that start with an organisation"),
+        (13088, "Retry-After: twenty backlogs"),
+    ],
+)
+def test_tenants_with_a_few_requests_a_second_are_not_kept_in_a_pool(redis, seed, company):
+    assert tenants.delay_of_the_worst_off(tenants.draw(seed)[company], redis, seed) < 1.5
+
+
 @pytest.mark.parametrize("earlier", [[0], [0, 14], [0, 1, 16, 29, 44]])
 def test_light_traffic_before_a_backlog_does_not_hide_a_sliding_window(redis, earlier):
     requests = [Request(due_at=at) for at in earlier + [45] * 200]

@@ -197,8 +197,15 @@ def burst_since_the_wait(size, refusals):
 
 @pytest.mark.parametrize(("refusals", "proven"), [(4, {2}), (3, set())])
 def test_a_burst_settles_a_trial_only_if_all_of_it_is_refused(refusals, proven):
+    before = [refused(1, 0), refused(2, 10), refused(3, 20), refused(1, RESET + 200, 2 * RESET)]
+    assert learn(before + burst_since_the_wait(4, refusals)).pools[0].proven == proven
+
+
+@pytest.mark.parametrize(("is_one_off", "proven"), [(False, set()), (True, {2})])
+def test_a_lane_that_another_process_may_have_sent_for_proves_nothing_unasked(is_one_off, proven):
     founding = [refused(1, 0), refused(2, 10), refused(3, 20)]
-    assert learn(founding + burst_since_the_wait(4, refusals)).pools[0].proven == proven
+    [first] = burst_since_the_wait(1, 1)
+    assert learn([*founding, replace(first, is_one_off=is_one_off)]).pools[0].proven == proven
 
 
 @pytest.mark.parametrize(("between", "expected"), [([], [{1, 2}]), ([served(2, RESET + 5)], [])])
@@ -314,7 +321,7 @@ def test_bare_refusals_join_only_lanes_that_got_little(fields, expected):
 def test_a_trial_with_no_wait_named_begins_with_the_next_success(has_reopened, proven):
     seen = [refused(lane, lane, None) for lane in (1, 2, 3)]
     seen += [served(1, 4000)] * has_reopened
-    seen += [first_since_the_wait(refused(3, 4300, None))]
+    seen += [refused(1, 4200, None), first_since_the_wait(refused(3, 4300, None))]
     assert learn(seen).pools[0].proven == proven
 
 
@@ -334,6 +341,21 @@ def test_all_lanes_that_join_a_tested_pool_together_are_suspects():
     on_trial = Pool(8000, frozenset([5, 6]), trial=Trial(6, 5000, 7000))
     scopes = learn([refused(1, 0), refused(5, 10)], pooled(1, 2, 3).with_pool(on_trial))
     assert [pool.suspects for pool in scopes.pools] == [{5, 6}]
+
+
+@pytest.mark.parametrize(("was_served", "suspects"), [(True, {9}), (False, set())])
+def test_a_served_lane_that_joins_once_a_trial_has_begun_is_a_suspect(was_served, suspects):
+    latecomer = replace(refused(9, 600, None), was_served=was_served)
+    [pool] = learn([*refusals_after([0] * 4, None), refused(1, 500, None), latecomer]).pools
+    assert (9 in pool.lanes, pool.suspects) == (True, suspects)
+
+
+@pytest.mark.parametrize(("tenants", "expected"), [([1], [{1, 9}]), ([1, 2, 3], [])])
+def test_lanes_that_were_served_more_than_one_bucket_gives_are_not_joined(tenants, expected):
+    bucket = {"limit": 3, "refill": 0.003}
+    drained = [served(t, 333 * n, 0, sent=3 + n, **bucket) for n in range(4) for t in tenants]
+    refusal = replace(served(9, 1010, 0, **bucket), is_refused=True, open_by=2000)
+    assert pools(learn([*drained, refusal])) == expected
 
 
 def test_a_lane_with_most_of_a_tiny_budget_left_has_not_used_it_up():

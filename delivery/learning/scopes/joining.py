@@ -13,6 +13,7 @@ from delivery.learning.scopes.sightings import (
     Sighting,
     are_two_counters,
     end_together,
+    overdraw_a_bucket,
     passed_through,
     runs_before,
 )
@@ -90,8 +91,9 @@ def _is_near(other: Counter | None, counter: Counter) -> bool:
     )
 
 
-def _has_two_counters(group: list[Sighting]) -> bool:
-    return any(are_two_counters(one, other) for one, other in combinations(group, 2))
+def _has_two_counters(successes: list[Sighting], refusal: Sighting) -> bool:
+    is_overdrawn = overdraw_a_bucket(successes, refusal.counter)
+    return is_overdrawn or any(are_two_counters(*pair) for pair in combinations(successes, 2))
 
 
 def _refused_together(
@@ -110,7 +112,7 @@ def _refused_together(
     group = met.pop(own := scopes.scope_of(latest))
     sides = [side for side in met if _were_shut(group, met[side], served[own] + served[side])]
     successes = [success for side in (*sides, own) for success in served[side]]
-    if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:])):
+    if not sides or (latest.is_explained and _has_two_counters(successes[-_NEARBY:], latest)):
         return None
     group += [other for side in sides for other in met[side]]
     apart = _best_left_apart(scopes, seen, group, successes)

@@ -55,7 +55,9 @@ def settled(scopes: ScopeMap, pool: Pool, now: float) -> Pool:
 
 def _with_refused(pool: Pool, newcomers: set[int], latest: Sighting) -> Pool:
     """Latecomers are suspects: a quota of their own may have run out at the same time."""
-    is_late = pool.lanes and (not pool.trial or latest.sent_at > pool.unsettled_until)
+    is_late = bool(pool.lanes)
+    if trial := pool.trial:
+        is_late &= latest.sent_at > (trial.begins if latest.was_served else pool.unsettled_until)
     suspects = pool.suspects | newcomers if is_late else pool.suspects
     until = max(latest.open_by, latest.heard_at + ROUNDING)
     return replace(pool, suspects=suspects, unsettled_until=until)

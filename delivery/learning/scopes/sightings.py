@@ -10,6 +10,7 @@ LOW_SHARE, LOW_COUNT = 0.15, 20
 ROUNDING = 1000  # waits and resets are mostly given in whole seconds
 ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
 _SAME_BLOCK = 1000  # of refusals that name no wait
+_REFILL_MARGIN = 1.2  # a bucket's refill is worked out from rounded readings
 
 
 class Counter(Struct, frozen=True, gc=False):
@@ -162,7 +163,7 @@ def has_more_left(earlier: Sighting, later: Sighting) -> bool:
     if not later.counter and later.is_refused:
         return False
     left = later.counter.remaining if later.counter else math.inf
-    regained = 1.2 * before.refill * (later.heard_at - earlier.sent_at)
+    regained = _REFILL_MARGIN * before.refill * (later.heard_at - earlier.sent_at)
     return left > before.remaining + regained + 1
 
 
@@ -180,6 +181,17 @@ def repeat_a_count(one: Sighting, other: Sighting) -> bool:
         return False
     is_unreset = max(one.heard_at, other.heard_at) < min(ours.resets_from, theirs.resets_from)
     return is_unreset and ours.is_like(theirs) and not (one.is_refused or other.is_refused)
+
+
+def overdraw_a_bucket(successes: Iterable[Sighting], bucket: Counter | None) -> bool:
+    """Whether more were served than one such bucket held and regained in their time."""
+    if not (bucket and bucket.refill):
+        return False
+    alike = [(s, s.counter.refill) for s in successes if s.counter and s.counter.is_like(bucket)]
+    if len(alike) <= bucket.limit:
+        return False
+    span = max(s.heard_at for s, _ in alike) - min(s.sent_at for s, _ in alike)
+    return len(alike) > bucket.limit + _REFILL_MARGIN * max(refill for _, refill in alike) * span
 
 
 def is_counted_exactly(seen: Iterable[Sighting]) -> bool:

@@ -28,15 +28,15 @@ def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None
         return None
     if trial.awaits_opening:
         return replace(pool, trial=_after_try(trial, latest))
+    # What left earlier may have had company: calls, or another process's burst of the same lane.
+    is_testimony = trial.called_at is not None and latest.sent_at >= trial.called_at
     if not latest.is_refused:
-        # Calls are not kept back, so the witness may have had some under way.
-        is_testimony = trial.called_at is not None and latest.sent_at >= trial.called_at
         if trial.is_failing or not (is_testimony and latest.lane == trial.witness):
             return None
         return replace(pool, trial=replace(trial, is_failing=True, ends=now + _OTHER_WITNESSES))
     if not pool.covers(latest):
         return None
-    if _was_left_nothing(pool, seen, latest):
+    if (is_testimony or latest.is_one_off) and _was_left_nothing(pool, seen, latest):
         # A suspect may have rested for less than a window of its own, so its audit must decide.
         return replace(pool, trial=None, proven=pool.proven | ({latest.lane} - pool.suspects))
     if trial.is_called:
