@@ -230,15 +230,17 @@ def test_a_hang_up_cancels_the_request_in_flight_and_frees_its_slot(relay, upstr
 
 
 def test_after_a_hang_up_in_a_wait_nothing_more_is_sent(relay, upstream):
-    upstream.script(Reply(429, {"Retry-After": "1"}), Reply())
+    """All go to one endpoint, since a call to another would leave at once, to probe the hold."""
+    upstream.script(Reply(429, {"Retry-After": "3"}), Reply())
     route = relay.route(upstream.url)
     with Caller(relay) as retrying, Caller(relay) as at_the_gate:
-        retrying.ask("GET", f"{route}/retrying")
+        retrying.ask("GET", f"{route}/items?retrying")
         wait_until(lambda: any(e["event"] == "backoff" for e in events_of(relay, route)))
-        at_the_gate.ask("GET", f"{route}/at-the-gate")
-    call(relay, f"{route}/after")
+        at_the_gate.ask("GET", f"{route}/items?at-the-gate")
+        time.sleep(0.1)  # for it to reach the gate
+    call(relay, f"{route}/items?after")
     time.sleep(0.5)  # past the jitter of the retry that must not come
-    assert [sent.target for sent in upstream.requests] == ["/retrying", "/after"]
+    assert [sent.target for sent in upstream.requests] == ["/items?retrying", "/items?after"]
 
 
 def test_a_route_for_jobs_takes_no_calls(relay, upstream):
