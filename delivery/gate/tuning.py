@@ -40,7 +40,7 @@ class Breaker:
     RUN_ALONE = 12  # with no backlog to protect, a job keeps to its own backoff
     RUN_PER_FLAKINESS = 40  # among successes, a longer run of failures happens by chance
     KEPT = 0.98  # of `flakiness`, the moving average of failures, with each reply
-    SOONEST_PROBE, LATEST_PROBE = 250, 30 * SECOND
+    SOONEST, LATEST = 250, 30 * SECOND  # from a failure to the next probe
     RECHECK = 5 * SECOND  # a call may close it meanwhile
     SAME_MOMENT = 100
 

@@ -20,6 +20,15 @@ async def test_how_long_a_run_opens_it(bench, verdict, count, opens):
 
 
 @in_virtual_time
+async def test_jobs_that_were_slow_to_claim_are_a_crowd_all_the_same(bench):
+    tickets = (await bench.gate.ask_jobs(lane(), 8, 0)).tickets
+    await asyncio.sleep(0.15)
+    assert all([await bench.gate.await_turn(ticket) for ticket in tickets])
+    await bench.answer(tickets, FAILED)
+    assert bench.events == ["breaker_opened"]
+
+
+@in_virtual_time
 async def test_a_lone_job_keeps_its_own_backoff(bench):
     for _ in range(10):
         assert await bench.exchange(lane(), FAILED) == 1

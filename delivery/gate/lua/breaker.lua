@@ -9,7 +9,8 @@ end
 
 local function count_failure(lane, report, note)
   lane.failures, lane.failing_since = lane.failures + 1, lane.failing_since or report.sent_at
-  local was_crowded = (lane.crowded_at or -huge) >= lane.failing_since - SAME_MOMENT
+  local booked_at = min(lane.failing_since, lane.last_sent_at) -- a request may leave much later
+  local was_crowded = (lane.crowded_at or -huge) >= booked_at - SAME_MOMENT
   local run = (was_crowded and RUN_FAILED or RUN_ALONE) + RUN_PER_FLAKINESS * (lane.flakiness or 0)
   if not lane.breaker and lane.failures >= (report.outcome == 'barred' and RUN_BARRED or run) then
     lane.breaker, lane.halted_at = { opened_at = now }, now
@@ -17,8 +18,7 @@ local function count_failure(lane, report, note)
     store.announce(note, 'breaker_opened', { failures = lane.failures })
   end
   if lane.breaker then
-    local apart = clamp(since(lane.breaker.opened_at) / 4, SOONEST_PROBE, LATEST_PROBE)
-    lane.breaker.probe_at = now + apart
+    lane.breaker.probe_at = now + clamp(since(lane.breaker.opened_at) / 4, SOONEST, LATEST)
     store.list(broken_key(note), note, HOUR)
   end
 end
@@ -63,6 +63,6 @@ end
 
 function breaker.restrict(plan)
   if plan.lane.breaker and not plan.ask.for_calls then
-    plan:probe(min(plan.lane.breaker.probe_at, now + RECHECK), breaker.REASON, LATEST_PROBE)
+    plan:probe(min(plan.lane.breaker.probe_at, now + RECHECK), breaker.REASON, LATEST)
   end
 end
