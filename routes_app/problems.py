@@ -70,6 +70,11 @@ def database_unavailable() -> Problem:
     return Problem(503, "database_unavailable", detail, retry_after_s=2)
 
 
+def deadline_passed() -> Problem:
+    detail = "The deadline passed before the request could be sent. Allow it more time."
+    return Problem(504, "deadline_passed", detail)
+
+
 def redis_unavailable() -> Problem:
     detail = "Relay can't use Redis, which holds the route's limits. Try again shortly."
     return Problem(503, "gate_unavailable", detail, retry_after_s=2)

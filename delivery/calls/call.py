@@ -147,8 +147,7 @@ class Call:
             self.waited_s += self.last_wait_s
         if self._ticket and self.time_left_s() <= 0:
             self.close()
-            detail = "The deadline passed before the request could be sent. Allow it more time."
-            self._shut_out(Problem(504, "deadline_passed", detail), None)
+            self._shut_out(problems.deadline_passed(), None)
         return self._ticket
 
     async def _admit(self, errand: Errand) -> Ticket:

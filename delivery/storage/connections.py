@@ -17,7 +17,7 @@ from psycopg.types.json import set_json_dumps
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from delivery.storage.redis_failover import async_pool, sync_pool
-from routes_app.postgres.connections import AsyncConnection, Unusable, pulse
+from routes_app.postgres.connections import AsyncConnection, Hurried, Unusable, pulse
 from routes_app.snapshot import connection_parameters
 from routes_app.sockets import is_readable
 
@@ -27,6 +27,7 @@ Answer = TypeVar("Answer")
 # How long a server that has a pulse may leave a statement unanswered, as when its disk hangs.
 CALLERS_PATIENCE_S = 6
 _PATIENCE_S = 60
+_LEAST_PATIENCE_S = 0.5  # a healthy one may take so long
 _DIAL_EVERY_S = 0.5
 _REDIS_TIMEOUT_S = 1
 # A client that is given its pool doesn't retry: a repeated command could spend a token twice.
@@ -131,7 +132,8 @@ async def within(seconds: float, work: Awaitable[Answer]) -> Answer:
     answer.add_done_callback(lambda _: answer.cancelled() or answer.exception())
     await asyncio.wait([answer], timeout=seconds)
     if not answer.done():
-        raise Unusable("PostgreSQL did not answer in time")
+        failure = Hurried if seconds < _LEAST_PATIENCE_S else Unusable
+        raise failure("PostgreSQL did not answer in time")
     return answer.result()
 
 

@@ -12,6 +12,7 @@ from rest_framework import exceptions
 from rest_framework.serializers import as_serializer_error
 
 from routes_app import problems
+from routes_app.postgres.connections import Hurried
 from routes_app.problems import Problem
 
 
@@ -41,6 +42,8 @@ def as_problem(error: Exception) -> Problem | None:
             return problems.invalid(str(error))
         case IntegrityError():
             return Problem(409, "conflict", "Another request changed the same thing. Try again.")
+        case Hurried():
+            return problems.deadline_passed()
         case OperationalError() | InterfaceError() | psycopg.OperationalError():
             return problems.database_unavailable()
         case redis.RedisError():

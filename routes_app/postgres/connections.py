@@ -36,6 +36,10 @@ class Unusable(psycopg.OperationalError):
     """The server is there, and of no use just now."""
 
 
+class Hurried(Unusable):
+    """A caller's deadline left too little time to tell whether anything is wrong with it."""
+
+
 def parameters_of(url: str) -> dict[str, Any]:
     return {**_DEFAULTS, **conninfo_to_dict(url)}
 

@@ -30,6 +30,23 @@ def test_a_deadline_that_passes_at_the_gate_sends_nothing(relay, upstream):
     assert len(upstream.requests) == 1
 
 
+def test_postgresql_is_blamed_only_if_it_was_given_time(start_relay, upstream):
+    relay = start_relay()
+    route = relay.route(upstream.url)
+
+    def problem_within(timeout_ms, header):
+        headers = {header: f"ann-{timeout_ms}", "X-Relay-Timeout": str(timeout_ms)}
+        return problem_of(call(relay, route, "POST", headers=headers))
+
+    assert call(relay, route).ok
+    with psycopg.connect(relay.database_url) as delayer:
+        delayer.execute("LOCK routes_app_idempotencykey, routes_app_account")
+        for header in ("Idempotency-Key", "X-Relay-Account"):
+            assert problem_within(50, header) == (504, "deadline_passed")
+            assert problem_within(1500, header) == (503, "database_unavailable")
+    assert len(upstream.requests) == 1
+
+
 def test_a_batch_that_loses_a_deadlock_is_stored_all_the_same(relay, upstream):
     route = relay.route(upstream.url)
     [(route_id,)] = query(relay, "SELECT id FROM routes_app_route WHERE name = %s", route)
