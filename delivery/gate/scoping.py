@@ -51,6 +51,7 @@ class Scoping:
             ask.host, ask.version = host.name, host.replica.version
         if chain := self.chain(lane, probe):
             ask.chain, ask.paced_from = [str(id) for id in chain.key], chain.paced_from
+            ask.was_served = bool(chain.pool and chain.pool.was_served)
             for link in chain.links:
                 self._link.ledger(link).lane = link
         if probe:

@@ -21,7 +21,7 @@ def sighting_of(entry: Entry, own: Ticket, ledger: Ledger, prefers: str) -> Sigh
     ticket, lane = entry.ticket, entry.ticket.lane
     sent_at, heard_at = ticket.booked_ms + ticket.late_ms, ticket.gate_ms(entry.heard_at)
     sighting = Sighting(lane.route_id, lane.id, lane.endpoint, sent_at, heard_at)
-    sighting.is_refused = entry.outcome != "served"
+    sighting.is_refused, sighting.credential = entry.outcome != "served", lane.credential
     sighting.sent, sighting.serial = ticket.serial, own.serial
     sighting.issued = ledger.issued
     sighting.was_served, sighting.is_repeat = ticket.was_served, ticket.is_repeat

@@ -24,7 +24,7 @@ class Lane(Struct, frozen=True):
     host: int = 0  # a digest of its host and port; 0 if who shares its quota is not to be learned
     # These three are of the requests that are being asked for.
     endpoint: int = 0  # a digest; 0 if it is not known, or endpoints are not to be told apart
-    credential: int = 0  # a digest, where a wait may cover all lanes that have it
+    credential: int = 0  # a digest, once refused or where a wait may cover all lanes that have it
     own_limits: tuple[RateLimit, ...] = ()  # that count these, and not all of the lane's
     serves: int = 0  # for a quota that is only kept as a lane is: the lane that it is asked for
 

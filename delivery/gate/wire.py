@@ -26,6 +26,7 @@ class Ask(Struct, omit_defaults=True, gc=False):
     has_more: bool = False  # still more jobs are due
     gives_way: bool = False  # to jobs of a higher priority
     is_single: bool = False  # only one of the lane's requests may be in flight
+    was_served: bool = False  # its pool's lanes were, before the pool began to count
     again: bool = False  # for a job that missed its send time
     ceiling: float | None = None  # the longest wait of the upstream's that these calls sit out
     host: str = ""

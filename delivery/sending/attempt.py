@@ -15,7 +15,7 @@ from delivery.sending.masking import Masker
 from delivery.sending.outbound import NoReply, Outbound
 from delivery.sending.partitions import endpoint
 from delivery.sending.reply import Reply
-from delivery.sending.request import OwnHeaders, Request, outgoing_headers, target_of
+from delivery.sending.request import OwnHeaders, Request, as_sent, outgoing_headers, target_of
 from delivery.sending.retry import IDEMPOTENT_METHODS, Decision
 from delivery.sending.strands import Strand
 from delivery.sending.tokens import AccessToken, Tokens
@@ -162,6 +162,8 @@ class Sender:
             return await self.attempt(
                 errand, ticket, number, left_s, added_headers, renewed=successor
             )
+        if verdict.cause in _REFUSALS and not ticket.lane.credential:
+            ticket.lane = as_sent(ticket.lane, target, headers)
         # A caller's own short deadline says nothing about the upstream.
         if not timed_out or timeout_s >= errand.policy.timeout_s:
             is_own = verdict.cause == errand.own_failure

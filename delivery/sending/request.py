@@ -166,8 +166,13 @@ def with_credential(lane: Lane, route: RouteConfig, request: Request) -> Lane:
     if not (lane.host and PRESETS[route.provider].has_global_limit):
         return lane
     target = route.destination.target(request.path, request.query)
-    whose = credential(target, outgoing_headers(route, request))
-    return msgspec.structs.replace(lane, credential=keyring.digest_id(b"credential:" + whose))
+    return as_sent(lane, target, outgoing_headers(route, request))
+
+
+def as_sent(lane: Lane, target: str, headers: HeaderList) -> Lane:
+    """With the credential that the upstream sees."""
+    whose = keyring.digest_id(b"credential:" + credential(target, headers))
+    return msgspec.structs.replace(lane, credential=whose)
 
 
 @lru_cache(maxsize=64)

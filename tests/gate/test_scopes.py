@@ -232,6 +232,19 @@ def test_twenty_tokens_are_found_to_share_a_quota_that_names_no_wait(redis):
     assert outcome.pace > 0.8
 
 
+@pytest.mark.parametrize("condition", ["steady arrivals", "calls"])
+def test_one_keys_routes_are_found_to_share_a_quota_that_names_no_wait(redis, condition):
+    outcome = simulate(scopes.draw(condition, 18004)["bare 429: four routes"], redis, seed=18004)
+    assert outcome.refusals_per_job < 0.12
+    assert outcome.pace > 0.85
+
+
+@pytest.mark.parametrize("traffic", ["backlogs", "one backlog", "calls"])
+def test_one_keys_routes_that_have_quotas_of_their_own_lose_little(redis, traffic):
+    scenario = tenants.draw(18001)[f"bare 429: one key's routes, with {traffic}"]
+    assert tenants.delay_of_the_worst_off(scenario, redis, seed=18001) < 0.5
+
+
 @pytest.mark.parametrize("company", ["a few backlogs", "three that start with an organisation"])
 def test_bare_refusals_join_no_tenants_that_were_served_a_quota_of_their_own(redis, company):
     assert (

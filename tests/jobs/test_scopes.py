@@ -139,6 +139,20 @@ def test_an_organisations_tokens_share_a_quota_until_that_is_forgotten(relay, up
     assert call(relay, route, token=1).status_code == 200
 
 
+def test_bare_refusals_join_one_keys_routes_and_not_two_keys(relay, upstream):
+    def is_joined(*tokens):
+        callers = [(relay.route(upstream.url, max_attempts=1), token) for token in tokens]
+        for status, times in (200, 12), (429, 1):
+            upstream.handler = lambda _, status=status: Reply(status)
+            for route, token in callers * times:
+                assert call(relay, route, token=token).status_code == status
+        time.sleep(0.1)  # for Redis to hear
+        return any(lane["sharing"] for lane in lanes_of(relay, callers[0][0]))
+
+    assert not is_joined("a", "b")
+    wait_until(lambda: is_joined("c", "c"))  # again, if a busy machine made a route pause
+
+
 def test_a_small_tenant_takes_turns_with_a_backlog_on_one_quota(relay, upstream):
     limiter, lock, served = Limiter([FixedWindow(40, 3)], ietf), threading.Lock(), Counter()
 

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
+from zlib import crc32
 
 from msgspec import structs
 
@@ -261,6 +262,8 @@ class Simulation:
         status, headers = self.upstream.answer(request, clock())
         await asyncio.sleep(taken_s - one_way_s if status == 200 else one_way_s)
         verdict = judge(status, [(k.encode(), v.encode()) for k, v in headers.items()], now=clock())
+        if verdict.retry:
+            ticket.lane = structs.replace(ticket.lane, credential=crc32(request.token.encode()))
         gate.report(ticket, verdict)
         gate.release(ticket)
         if status != 200:

@@ -2,6 +2,8 @@
 
 import random
 from dataclasses import replace
+from itertools import product
+from operator import attrgetter
 from statistics import mean
 
 from tests.simulation.limiters import epoch, ietf, trio
@@ -9,6 +11,7 @@ from tests.simulation.scoped import Request, Scoped, simulate
 from tests.simulation.scopes import Terms, each_token
 
 WINDOWS = 6  # that a tenant's backlog lasts
+_TENANT = attrgetter("route", "token")
 
 
 def companies(terms, dice):
@@ -27,12 +30,18 @@ def companies(terms, dice):
         after_s = dice.uniform(2, 4) * terms.window_s
         return [replace(request, due_at=request.due_at + after_s) for request in requests]
 
+    def on_routes(requests):
+        return [replace(r, token="key", route=1 + few.index(r.token)) for r in requests]
+
     few, many = ([f"t{n}" for n in range(count)] for count in (terms.tenants, 20))
     members = [f"o{n}" for n in range(terms.tokens)]
     busy = backlog(["b0", "b1", "b2"], 2 * WINDOWS, is_timed=False)
     organisation = backlog(members, 3 * WINDOWS / terms.tokens, is_timed=False)
-    for told in "announced", "Retry-After", "bare 429":
-        limiter = terms.limiter(announced=told == "announced", names_wait=told != "bare 429")
+    limiters = {
+        told: terms.limiter(announced=told == "announced", names_wait=told != "bare 429")
+        for told in ("announced", "Retry-After", "bare 429")
+    }
+    for told, limiter in limiters.items():
         own, by_letter = (limiter, each_token), (limiter, lambda request: request.token[0])
         cases = {
             "a few backlogs": (backlog(few), own),
@@ -52,6 +61,16 @@ def companies(terms, dice):
         }
         for name, (requests, quota) in cases.items():
             found[f"{told}: {name}"] = Scoped(requests, [quota], terms.latency_s)
+    one_key = {
+        "backlogs": backlog(few),
+        "one backlog": backlog(few[:1]) + trickle(few[1:], 1.3),
+        "calls": trickle(few, 1.3, is_call=True),
+    }
+    for (told, limiter), (name, requests) in product(limiters.items(), one_key.items()):
+        quotas = [(limiter, attrgetter("route"))]
+        found[f"{told}: one key's routes, with {name}"] = Scoped(
+            on_routes(requests), quotas, terms.latency_s
+        )
     return found
 
 
@@ -80,14 +99,14 @@ def delay_of_the_worst_off(scenario, redis, seed):
         _mean_waits(scenario, simulate(scenario, redis, seed, learns=learns))
         for learns in (True, False)
     )
-    return max(learning[token] - alone[token] for token in alone) / window_s
+    return max(learning[tenant] - alone[tenant] for tenant in alone) / window_s
 
 
 def _mean_waits(scenario, outcome):
     """By tenant. A request that was never served has waited until the end."""
     waits = {}
-    for token in {request.token for request in scenario.requests if request.is_timed}:
-        due = [r.due_at for r in scenario.requests if r.token == token and not r.is_outside]
-        served = [at for at, request in outcome.served if request.token == token]
-        waits[token] = mean(served + [outcome.actual_s] * (len(due) - len(served))) - mean(due)
+    for tenant in {_TENANT(request) for request in scenario.requests if request.is_timed}:
+        due = [r.due_at for r in scenario.requests if _TENANT(r) == tenant and not r.is_outside]
+        served = [at for at, request in outcome.served if _TENANT(request) == tenant]
+        waits[tenant] = mean(served + [outcome.actual_s] * (len(due) - len(served))) - mean(due)
     return waits

@@ -57,7 +57,7 @@ function learner.restrict(plan)
   local lane, state = plan.lane, plan.lane[LEARNER] or NONE
   -- Refusals with no success beside them show no rate. They hold a backlog, but not calls.
   local has_rate = state.memory or not state.block or state.journal.total > state.before
-  if plan.ask.for_calls and not has_rate then
+  if plan.ask.for_calls and not (has_rate or plan.ask.was_served) then
     return
   elseif now < (state.held_until or 0) then
     plan:cap(0, learned.REASON, REVIEW_POLL)

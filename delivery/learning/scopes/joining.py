@@ -11,6 +11,7 @@ from delivery.learning.scopes.scope_map import ScopeMap
 from delivery.learning.scopes.sightings import (
     Counter,
     Sighting,
+    are_one_callers,
     are_two_counters,
     end_together,
     overdraw_a_bucket,
@@ -36,7 +37,7 @@ def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
     if pool and pool.trial and (further := tried(pool, seen, latest)):
         return scopes.with_pool(settled(scopes, further, latest.heard_at))
     if latest.is_refused:
-        group = _refused_together(scopes, seen, latest)
+        group = _refused_together(scopes, seen, latest) or _shut_on_each_route(scopes, seen, latest)
     elif pool and pool.counter and len(scopes.pools) == 1 and not scopes.divisions:
         return None  # any lane that is yet to join does so by its own readings
     elif latest.counter and latest.is_foreign:
@@ -122,6 +123,23 @@ def _refused_together(
         return None
     is_telling = latest.open_by or any(map(scopes.pool_of, lanes)) or _got_little(seen, group)
     return group if is_telling else None
+
+
+def _shut_on_each_route(
+    scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting
+) -> list[Sighting] | None:
+    """The bare refusals of one credential, if its routes were busy and then shut at one moment.
+
+    That is too little to join tenants by, and is no longer trusted once a pool has proved wrong.
+    """
+    if latest.open_by or latest.run <= _LONG_RUN or scopes.doubts:
+        return None
+    alike = (s for s in seen if s.credential == latest.credential and s.may_be_anothers)
+    group = [s for s in alike if s.was_served and not s.follows_rest and end_together(s, latest)]
+    if not (latest in group and are_one_callers(group)):
+        return None
+    shut_at = min(refusal.heard_at for refusal in group)
+    return None if any(s.sent_at >= shut_at and not s.is_refused for s in seen) else group
 
 
 def _got_little(seen: Sequence[Sighting], group: list[Sighting]) -> bool:

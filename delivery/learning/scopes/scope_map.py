@@ -61,6 +61,7 @@ class Pool(Struct, frozen=True):
     suspects: frozenset[int] = frozenset()  # lanes that are audited first
     # An audit needs the pool to be truly full, so its limit must have been met again since this.
     unsettled_until: float = 0
+    was_served: bool = False  # before the refusals that made it, so those met a limit
     is_sorted: bool = False  # it has been told apart from another organisation's
 
     def trial_at(self, now: float) -> Trial | None:

@@ -1,7 +1,7 @@
 """What single replies show of a quota, and what two of them can prove."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 from msgspec import Struct
@@ -47,6 +47,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     shut_until: float = 0  # its quota surely has no room before the first
     open_by: float = 0  # and should have by the second
     counter: Counter | None = None
+    credential: int = 0  # a digest, known of refusals
     sent: int = 0  # its lane's requests ever, with this one
     issued: int = 0  # the same when it was answered, as far as its process knew
     serial: int = 0  # as `sent`, for those that the lane counts as one with it
@@ -131,6 +132,13 @@ def was_crowded_out(refusal: Sighting, seen: Iterable[Sighting]) -> bool:
     served_lately = served_ever - max(past, default=0)
     # A sliding window may still count as many again from before.
     return min(served_ever, 2 * served_lately) < refusal.counter.limit
+
+
+def are_one_callers(refusals: Sequence[Sighting]) -> bool:
+    """Whether only their routes tell their lanes apart, so that they are not separate tenants."""
+    routes, lanes = {s.route for s in refusals}, {s.lane for s in refusals}
+    credentials = {s.credential for s in refusals}
+    return 1 < len(routes) == len(lanes) and len(credentials) == 1 and 0 not in credentials
 
 
 def runs_before(refusals: Iterable[Sighting]) -> dict[int, int]:

@@ -12,9 +12,10 @@ _LONGEST_SHUT = 70_000  # long enough for a quota of a minute
 _OTHER_WITNESSES = 150  # how long they have, once the first was served
 
 
-def trial_after(refusal: Sighting) -> Trial:
+def trial_after(refusal: Sighting, is_likely: bool) -> Trial:
+    """With no wait named, a likely pool stands unless the trial speaks against it."""
     if not refusal.open_by:
-        begins, needs_proof = refusal.heard_at + ON_ITS_WAY, refusal.run > 0
+        begins, needs_proof = refusal.heard_at + ON_ITS_WAY, refusal.run > 0 and not is_likely
         return Trial(refusal.lane, begins, begins + _LONGEST, needs_proof, awaits_opening=True)
     lasts = min(max((refusal.open_by - refusal.heard_at) / 2, _SHORTEST), _LONGEST)
     needs_proof = refusal.is_brief and refusal.run > 0
