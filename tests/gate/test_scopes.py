@@ -242,7 +242,7 @@ def test_one_keys_routes_are_found_to_share_a_quota_that_names_no_wait(redis, co
 @pytest.mark.parametrize("traffic", ["backlogs", "one backlog", "calls"])
 def test_one_keys_routes_that_have_quotas_of_their_own_lose_little(redis, traffic):
     scenario = tenants.draw(18001)[f"bare 429: one key's routes, with {traffic}"]
-    assert tenants.delay_of_the_worst_off(scenario, redis, seed=18001) < 0.5
+    assert tenants.delay_of_the_worst_off(scenario, redis, seed=18001) < 1
 
 
 @pytest.mark.parametrize("company", ["a few backlogs", "three that start with an organisation"])

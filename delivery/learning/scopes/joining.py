@@ -11,7 +11,7 @@ from delivery.learning.scopes.scope_map import ScopeMap
 from delivery.learning.scopes.sightings import (
     Counter,
     Sighting,
-    are_one_callers,
+    are_of_one_key,
     are_two_counters,
     end_together,
     overdraw_a_bucket,
@@ -136,7 +136,7 @@ def _shut_on_each_route(
         return None
     alike = (s for s in seen if s.credential == latest.credential and s.may_be_anothers)
     group = [s for s in alike if s.was_served and not s.follows_rest and end_together(s, latest)]
-    if not (latest in group and are_one_callers(group)):
+    if not (latest in group and are_of_one_key(group)):
         return None
     shut_at = min(refusal.heard_at for refusal in group)
     return None if any(s.sent_at >= shut_at and not s.is_refused for s in seen) else group

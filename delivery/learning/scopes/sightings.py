@@ -134,7 +134,7 @@ def was_crowded_out(refusal: Sighting, seen: Iterable[Sighting]) -> bool:
     return min(served_ever, 2 * served_lately) < refusal.counter.limit
 
 
-def are_one_callers(refusals: Sequence[Sighting]) -> bool:
+def are_of_one_key(refusals: Sequence[Sighting]) -> bool:
     """Whether only their routes tell their lanes apart, so that they are not separate tenants."""
     routes, lanes = {s.route for s in refusals}, {s.lane for s in refusals}
     credentials = {s.credential for s in refusals}
