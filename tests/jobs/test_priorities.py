@@ -1,14 +1,15 @@
 """Higher priorities go first under one quota, and each lower one keeps a tenth."""
 
 import random
-import threading
 import uuid
 from collections import Counter
+from contextlib import ExitStack
 
 import pytest
 
 from delivery.jobs.deliver.backlogs import DueLane
 from delivery.jobs.deliver.priorities import Ranking
+from tests.calls.support import Caller
 from tests.harness import Reply, wait_until
 from tests.jobs.support import change_route, submit_batch
 
@@ -121,19 +122,13 @@ def test_three_priorities_leave_in_order_and_none_is_left_behind(relay, upstream
 
 def test_low_calls_wait_behind_other_calls(relay, upstream):
     route = relay.route(upstream.url, rate_limits=[{"limit": 20, "window_ms": 1000}])
-
-    def call(priority):
-        replies.append(
-            relay.get(f"/api/v1/relay/{route}/{priority}", headers={"X-Relay-Priority": priority})
-        )
-
-    replies, threads = [], []
-    for priority in ["LOW"] * 30 + ["normal"] * 20:
-        threads.append(threading.Thread(target=call, args=[priority]))
-        threads[-1].start()
-    for thread in threads:
-        thread.join()
-    assert {reply.status_code for reply in replies} == {200}
+    priorities = ["LOW"] * 30 + ["normal"] * 20
+    with ExitStack() as stack:
+        # Connected first, so that a slow start gives the low ones no lead.
+        callers = [stack.enter_context(Caller(relay)) for _ in priorities]
+        for caller, priority in zip(callers, priorities, strict=True):
+            caller.ask("GET", f"{route}/{priority}", f"X-Relay-Priority: {priority}")
+        assert {caller.reply().status for caller in callers} == {200}
     assert kinds(upstream.requests[-5:]) == {"LOW": 5}
 
 
