@@ -239,7 +239,7 @@ def test_after_a_hang_up_in_a_wait_nothing_more_is_sent(relay, upstream):
         at_the_gate.ask("GET", f"{route}/items?at-the-gate")
         time.sleep(0.1)  # for it to reach the gate
     call(relay, f"{route}/items?after")
-    time.sleep(0.5)  # past the jitter of the retry that must not come
+    time.sleep(1)  # past the jitter of the retry that must not come
     assert [sent.target for sent in upstream.requests] == ["/items?retrying", "/items?after"]
 
 
