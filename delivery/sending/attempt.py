@@ -162,7 +162,7 @@ class Sender:
             return await self.attempt(
                 errand, ticket, number, left_s, added_headers, renewed=successor
             )
-        if verdict.cause in _REFUSALS and not ticket.lane.credential:
+        if verdict.cause in _REFUSALS and not verdict.is_global:  # those teach nothing of scopes
             ticket.lane = as_sent(ticket.lane, target, headers)
         # A caller's own short deadline says nothing about the upstream.
         if not timed_out or timeout_s >= errand.policy.timeout_s:
