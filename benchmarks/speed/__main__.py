@@ -7,7 +7,7 @@ import resource
 
 import psutil
 
-from benchmarks.speed import accounts, bulk, headline, scale, sparse, timing, waiting, wide
+from benchmarks.speed import accounts, bulk, headline, scale, sparse, timing, tls, waiting, wide
 from benchmarks.speed.report import HEADING
 from benchmarks.speed.stage import PEERS, Stage, npm_install
 
@@ -16,6 +16,7 @@ PARTS = {
     "timing": timing,
     "scale": scale,
     "wide": wide,
+    "tls": tls,
     "accounts": accounts,
     "sparse": sparse,
     "bulk": bulk,

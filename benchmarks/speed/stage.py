@@ -44,10 +44,8 @@ class Stage(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="relay-speed-")))
         self.folder.chmod(0o755)
         self.certificate = make_certificate(self.folder)
-        self._ports = free_port(), free_port()
-        self.upstream = f"http://127.0.0.1:{self._ports[0]}"
-        self.tls_upstream = f"https://127.0.0.1:{self._ports[1]}"
-        self.enter_context(self.nginx(self._ports[0], self._upstream_servers()))
+        (self.folder / "large").write_bytes(os.urandom(10_000_000))
+        self.upstream, self.tls_upstream = self.enter_context(self.new_upstream())
 
     def relay(self, web=1, workers=2, **env):
         env |= {"RELAY_CA_FILE": self.certificate.cert_file}
@@ -58,6 +56,13 @@ class Stage(ExitStack):
         port = free_port()
         self.enter_context(running("node", "upstream.mjs", port, port=port))
         return f"http://127.0.0.1:{port}"
+
+    @contextmanager
+    def new_upstream(self):
+        """Yields its plain address, and the one with TLS."""
+        port, tls_port = free_port(), free_port()
+        with self.nginx(port, self._upstream_servers(port, tls_port)) as plain:
+            yield plain, f"https://127.0.0.1:{tls_port}"
 
     @contextmanager
     def nginx(self, port, servers):
@@ -75,23 +80,19 @@ class Stage(ExitStack):
         with running("redis-server", *where, *settings, port=port):
             yield port
 
-    def _upstream_servers(self):
+    def _upstream_servers(self, port, tls_port):
         budgets = "".join(f"add_header x-ratelimit-{n} {v};" for n, v in BUDGET_HEADERS.items())
         return f"""server {{
-            listen 127.0.0.1:{self._ports[0]} backlog=8192;
-            listen 127.0.0.1:{self._ports[1]} ssl;
+            listen 127.0.0.1:{port} backlog=8192;
+            listen 127.0.0.1:{tls_port} ssl;
             ssl_certificate {self.certificate.cert_file};
             ssl_certificate_key {self.certificate.key_file};
             location / {{ return 200 '{REPLY}'; }}
             location /budgets {{ {budgets} return 200 '{REPLY}'; }}
             location /token {{ return 200 '{TOKEN}'; }}
             location /rejects {{ return 400; }}
-            location /large {{ error_page 405 =200 $uri; root {self._large_file()}; }}
+            location /large {{ error_page 405 =200 $uri; root {self.folder}; }}
         }}"""
-
-    def _large_file(self):
-        (self.folder / "large").write_bytes(os.urandom(10_000_000))
-        return self.folder
 
 
 @contextmanager

@@ -71,7 +71,6 @@ def _jobs(stage, relay):
     yield rate(
         "with two learned budgets", deliveries(relay, f"{upstream}/budgets", jobs), plain=plain
     )
-    yield rate("to a TLS upstream", deliveries(relay, stage.tls_upstream, jobs), plain=plain)
     for work, options in {
         "with OAuth": {"auth": _oauth(stage)},
         "through a pool of three": {"pool": True, "prepare": _add_three_accounts},
