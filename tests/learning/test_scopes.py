@@ -400,6 +400,18 @@ def test_a_lane_that_was_found_out_joins_again_only_if_it_goes_short(lanes_serve
     assert pools(learn(sightings, pooled(1, 2, outsiders=frozenset([9])))) == [members]
 
 
+@pytest.mark.parametrize(
+    ("outsiders", "now", "passes"), [({9}, 100, 32), ({9}, 1_000_000, 8), ({8}, 100, 8)]
+)
+def test_audits_ask_more_for_a_while_once_a_freed_lane_has_come_back(outsiders, now, passes):
+    sightings = [served(1, 1), served(2, 2), refused(1, 20), refused(9, 30)]
+    scopes = learn(sightings, pooled(1, 2, outsiders=frozenset(outsiders)))
+    for _ in range(passes):
+        assert pools(scopes) == [{1, 2, 9}]
+        scopes = Audits().heard(scopes, reply(2, False, now))
+    assert pools(scopes) == [{1, 9}]
+
+
 @pytest.mark.parametrize(("until", "expected"), [(1000, []), (4000, [{0, 1}])])
 def test_a_pool_that_brief_waits_showed_ends_unless_its_trial_proves_it(until, expected):
     assert pools(learn(refusals_after([3, 3], until)).unexpired(10_000)) == expected

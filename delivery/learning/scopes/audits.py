@@ -19,6 +19,7 @@ from delivery.learning.scopes.sightings import ROUNDING, Sighting
 _LEAST_WAIT = 250  # nearer its end, the quota may have opened already
 _EARNED, _MOST_CREDIT = 0.005, 3.0  # refusals: for each success, and saved up
 _PASSES = 4  # fewer may fit into what the pool's pace leaves unused
+_WARY_PASSES = 32  # a shared bucket refills during an audit, and lets many through
 _BACKLOG = 16  # a lane with so many jobs pays for its own refusal
 _REFILLS_IN = 8000  # a suspect may have emptied a slow bucket of its own, so it is audited twice
 _UNANSWERED_FOR, _NEXT_IN = 1000, 50
@@ -89,8 +90,7 @@ class Audits(Struct):
                 return scopes.with_audit(lane, Audit(0, again_at, was_refused=True))
             proven = frozenset([*list(pool.proven)[1 - MOST_MEMBERS :], lane])
             return scopes.with_pool(replace(pool, proven=proven))
-        # The pool may only have opened early, so a member in good standing gets a second hold.
-        if passes >= _PASSES * (1 + _is_trusted(pool, lane)):
+        if passes >= _passes_needed(scopes, pool, lane, now):
             return scopes.without_lanes(pool, [lane], now, afresh=False)
         goes_on_at = self.opens_at if is_refused or passes == _PASSES else 0
         return scopes.with_audit(lane, Audit(passes, goes_on_at, before.was_refused))
@@ -101,6 +101,13 @@ def is_owed_an_audit(scopes: ScopeMap, lane: int, now: float) -> bool:
     if not pool or pool.trial or lane in pool.proven or not _is_unshown(pool, lane):
         return False
     return now >= scopes.audits.get(lane, Audit()).goes_on_at
+
+
+def _passes_needed(scopes: ScopeMap, pool: Pool, lane: int, now: float) -> int:
+    if now < scopes.wary_until:
+        return _WARY_PASSES
+    # The pool may only have opened early, so a member in good standing gets a second hold.
+    return _PASSES * (1 + _is_trusted(pool, lane))
 
 
 def _is_trusted(pool: Pool, lane: int) -> bool:

@@ -25,6 +25,9 @@ def pooled(
     lanes = lanes.union(*(pool.lanes for pool in pools))
     if len(lanes) > MOST_MEMBERS or any(counter and p.counter not in ("", counter) for p in pools):
         return None
+    joining = lanes.difference(*(pool.lanes for pool in pools))
+    if not counter and any(pool.outsiders & joining for pool in scopes.pools):
+        scopes = replace(scopes, wary_until=now + _TRUSTED_FOR)
     if pools:
         pool = max(pools, key=lambda pool: len(pool.lanes))
     else:

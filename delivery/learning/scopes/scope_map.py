@@ -87,6 +87,7 @@ class ScopeMap(Struct, frozen=True, omit_defaults=True):
     audits: dict[int, Audit] = {}  # by lane, those that have begun
     doubts: int = 0  # how often a pool or a join of parts has proved wrong
     doubts_until: float = 0  # refusals alone join nothing before this
+    wary_until: float = 0  # audits ask for more before this, since one has freed a lane wrongly
     forgotten_at: float = 0  # an operator has said that earlier sightings no longer hold
     halts: dict[int, float] = {}  # by credential, the end of a wait that covers all its lanes
 
