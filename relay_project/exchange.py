@@ -151,10 +151,17 @@ class Exchange:
                 self._left -= len(body)
                 if self._left < 0 or (self._left and not more):
                     raise RuntimeError("A reply's body is not of its stated length.")
-        self._line.transport.writelines(parts)
-        self.has_begun_reply = True
-        if not more:
-            self.is_replied = self.is_over = True
+        if more:
+            self._write(parts, is_last=False)
+        else:
+            # In the loop's next turn, since writes cost far less one straight after another.
+            self._line.loop.call_soon(self._write, parts)
+
+    def _write(self, parts: list[bytes], is_last: bool = True) -> None:
+        if not (self.is_over or self._line.transport.is_closing()):
+            self._line.transport.writelines(parts)
+            self.has_begun_reply = True
+            self.is_replied = self.is_over = is_last
 
 
 def head_of(status: int, headers: list[tuple[bytes, bytes]], names: Iterable[bytes]) -> bytes:

@@ -198,12 +198,12 @@ class GuardedProtocol(asyncio.Protocol):
         except Exception:
             log.exception("A request failed")
         finally:
-            self._state.tasks.discard(self._task)
-            del self._task
-            self._served = None
-            self._go_on_after(exchange)
+            self._line.loop.call_soon(self._go_on_after, exchange)  # after its last write
 
     def _go_on_after(self, exchange: Exchange) -> None:
+        self._state.tasks.discard(self._task)
+        del self._task
+        self._served = None
         if self._is_closing or self._line.transport.is_closing():
             return
         if not exchange.has_begun_reply:
