@@ -79,6 +79,7 @@ class Pool(AsyncConnectionPool[Connection]):
         until = time.monotonic() + (timeout or self.timeout)
         while True:
             pulse.require()
+            self._pool.rotate()  # the one used last goes first: its server process is still warm
             try:
                 return await super().getconn(_DIAL_EVERY_S)
             except PoolTimeout:

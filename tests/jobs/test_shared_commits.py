@@ -8,7 +8,7 @@ from delivery.jobs.submit.options import Options
 from delivery.jobs.submit.store import JobStore
 from delivery.jobs.submit.submission import new_submission
 from delivery.sending.request import Request
-from delivery.storage.connections import database_pool
+from delivery.storage.connections import database_pool, fetch
 from routes_app.config import Caller
 
 
@@ -34,3 +34,13 @@ def test_a_reused_idempotency_key_splits_no_commit(stored_route):
         )
         cursor.execute(commits, [[answer.job_id for answer in answers]])
         assert cursor.fetchone() == (8, 1)
+
+
+def test_commits_in_a_row_use_one_connection_of_a_grown_pool(stored_route):
+    async def server_processes():
+        async with database_pool(size=3) as pool:
+            async with pool.connection(), pool.connection(), pool.connection():
+                pass
+            return {(await fetch(pool, "SELECT pg_backend_pid()"))[0] for _ in range(6)}
+
+    assert len(asyncio.run(server_processes())) == 1
