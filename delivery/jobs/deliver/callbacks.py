@@ -7,7 +7,6 @@ from delivery.jobs.labels import Labels
 from delivery.jobs.outcomes import response_of
 from delivery.jobs.submit.options import Options
 from delivery.jobs.submit.submission import Submission, new_submission
-from delivery.sending.reply import StoredReply
 from delivery.sending.request import Request
 from routes_app.config import Caller
 from routes_app.models import Scope
@@ -31,7 +30,7 @@ def callback_for(
         "last_status": row.http_status,
         "last_error": row.error or None,
         "outcome_unknown": row.outcome_unknown,
-        "response": result.reply and response_of(job.id, StoredReply.unseal(result.reply)),
+        "response": result.reply and response_of(job.id, result.reply),
     }
     headers = [("content-type", "application/json")]
     request = Request("POST", "", "", headers, msgspec.json.encode(outcome))

@@ -181,8 +181,7 @@ class Courier(Struct):
             attempt.announce(decision)
         if attempt.status == HTTPStatus.GONE and not errand.request.path:
             await self._pause_receiver()
-        kept = await self._keep_failure(attempt, is_final=result.row.status == "failed")
-        result.reply = kept.seal() if kept else None
+        result.reply = await self._keep_failure(attempt, is_final=result.row.status == "failed")
         return result
 
     async def _pause_receiver(self) -> None:

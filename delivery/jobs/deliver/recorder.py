@@ -29,7 +29,7 @@ class Recorder:
     def __init__(self, services: Services, agenda: Agenda) -> None:
         self._services, self._agenda = services, agenda
         self._announcer = Announcer(services.redis)
-        self._together = Batcher(self._commit, lambda result: len(result.reply or b""), _rest_after)
+        self._together = Batcher(self._commit, _size_of, _rest_after)
 
     async def record(self, results: Sequence[Result]) -> None:
         await self._together.insist(results)
@@ -59,6 +59,10 @@ class Recorder:
         return [None] * len(results)
 
 
+def _size_of(result: Result) -> int:
+    return len(result.reply.body) if result.reply else 0
+
+
 def _rest_after(results: list[Result]) -> float:
     """A commit costs as much as many results, so a busy worker lets more of them gather.
 
@@ -75,9 +79,9 @@ async def _write(connection: Connection, results: list[Result]) -> list[Submissi
     for result in results:
         rows.append(row := result.row)
         row.age_s = now - result.decided_at
-        if reply := result.reply:
-            replies.append(reply)
-            row.reply_at, row.reply_size = at, len(reply)
+        if result.reply:
+            replies.append(sealed := result.reply.seal())
+            row.reply_at, row.reply_size = at, len(sealed)
             at += row.reply_size
     parameters = {"results": Json(rows), "replies": b"".join(replies)}
     cursor = await connection.execute(sql.record_results, parameters)

@@ -52,14 +52,14 @@ class Row(Struct, omit_defaults=True, gc=False):
 class Result(Struct, gc=False):
     job: Claimed
     row: Row
-    reply: bytes | None = None  # a `StoredReply`, sealed
+    reply: StoredReply | None = None
     decided_at: float = field(default_factory=time.monotonic)
 
 
 def delivered(job: Claimed, attempt: Attempt, reply: StoredReply) -> Result:
     row = _after(attempt, job, "delivered")
     row.tries, row.error = job.tries + 1, ""
-    return Result(job, row, reply.seal())
+    return Result(job, row, reply)
 
 
 def failed_attempt(job: Claimed, attempt: Attempt, spent: Spent, decision: Decision) -> Result:
