@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -96,6 +97,11 @@ class StoredReply(Struct, array_like=True):
     def of(cls, reply: Reply) -> "StoredReply":
         """For a small reply that is complete."""
         return cls(reply.status, reply.headers, reply.body, False)
+
+    @property
+    def size(self) -> int:
+        """The bytes of its own row, which leave out the `rest`."""
+        return len(self.body) + sum(map(len, chain.from_iterable(self.headers)))
 
     def seal(self) -> bytes:
         return keyring.seal(msgspec.msgpack.encode(self))

@@ -7,6 +7,7 @@ from django.db import connection
 from delivery.jobs.submit.options import Options
 from delivery.jobs.submit.store import JobStore
 from delivery.jobs.submit.submission import new_submission
+from delivery.sending.reply import StoredReply
 from delivery.sending.request import Request
 from delivery.storage.connections import database_pool, fetch
 from routes_app.config import Caller
@@ -44,3 +45,7 @@ def test_commits_in_a_row_use_one_connection_of_a_grown_pool(stored_route):
             return {(await fetch(pool, "SELECT pg_backend_pid()"))[0] for _ in range(6)}
 
     assert len(asyncio.run(server_processes())) == 1
+
+
+def test_a_replys_headers_count_towards_the_size_of_its_commit():
+    assert StoredReply(200, [(b"link", b"x" * 1000)], b"body", cut=False).size == 1008

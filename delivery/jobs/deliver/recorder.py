@@ -60,7 +60,7 @@ class Recorder:
 
 
 def _size_of(result: Result) -> int:
-    return len(result.reply.body) if result.reply else 0
+    return result.reply.size if result.reply else 0
 
 
 def _rest_after(results: list[Result]) -> float:
