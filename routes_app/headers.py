@@ -1,7 +1,8 @@
 """What makes a header fit to be sent on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sized
+from itertools import chain
 
 # These describe one connection, or are Relay's to work out for the next (RFC 9110, 7.6.1).
 HOP_BY_HOP = frozenset(
@@ -49,9 +50,13 @@ def checked_headers(headers: object) -> dict[str, str]:
             raise ValueError(f"{name} belongs to the connection, so Relay sets it itself.")
         if KEY_PREFIX in value:
             raise ValueError(f"{name} holds one of Relay's own keys, which never go upstream.")
-    if sum(len(name) + len(value) for name, value in checked.items()) > MAX_HEADER_BYTES:
+    if headers_size(checked.items()) > MAX_HEADER_BYTES:
         raise ValueError("Headers are limited to 64 KB.")
     return checked
+
+
+def headers_size(headers: Iterable[tuple[Sized, Sized]]) -> int:
+    return sum(map(len, chain.from_iterable(headers)))
 
 
 def on_the_wire(text: str) -> str:

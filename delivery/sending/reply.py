@@ -3,7 +3,6 @@
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import chain
 
 import msgspec
 from msgspec import Struct
@@ -13,6 +12,7 @@ from delivery.sending.wire.connection import Connection
 from delivery.sending.wire.parser import ReplyParser
 from delivery.verdicts import Headers, decompress
 from routes_app.destination import MASK
+from routes_app.headers import headers_size
 from routes_app.secrets import keyring
 
 # So much of a reply is stored in its own row, and carried by a callback.
@@ -101,7 +101,7 @@ class StoredReply(Struct, array_like=True):
     @property
     def size(self) -> int:
         """The bytes of its own row, which leave out the `rest`."""
-        return len(self.body) + sum(map(len, chain.from_iterable(self.headers)))
+        return len(self.body) + headers_size(self.headers)
 
     def seal(self) -> bytes:
         return keyring.seal(msgspec.msgpack.encode(self))

@@ -6,7 +6,7 @@ from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import chain, islice
+from itertools import islice
 
 import msgspec
 from msgspec import Raw
@@ -26,7 +26,7 @@ from delivery.sending.request import HeaderList, Request, new_request
 from routes_app.auth import relay_key_in
 from routes_app.config import Caller, RouteConfig
 from routes_app.destination import Destination, encode_target
-from routes_app.headers import MAX_HEADER_BYTES, checked_header, on_the_wire
+from routes_app.headers import MAX_HEADER_BYTES, checked_header, headers_size, on_the_wire
 from routes_app.problems import Problem, invalid
 
 MAX_BATCH_BYTES = 50 * 2**20
@@ -184,7 +184,7 @@ def request_of(item: Item, credentials: HeaderList) -> Request:
     path, _, query = encode_target(item.path.strip()).partition("?") if item.path else ("", "", "")
     if path and not path.startswith("/"):
         path = f"/{path}"
-    if len(path) + len(query) + sum(map(len, chain.from_iterable(headers))) > MAX_HEADER_BYTES:
+    if len(path) + len(query) + headers_size(headers) > MAX_HEADER_BYTES:
         raise invalid("path and headers are limited to 64 KB together.")
     return new_request(method_of(item), path, query, headers, body)
 
