@@ -8,7 +8,6 @@ import logging
 import math
 from contextvars import Context
 from functools import cache
-from itertools import chain
 from typing import Any, cast
 from urllib.parse import unquote
 
@@ -18,7 +17,7 @@ from uvicorn.server import ServerState
 
 from delivery.inbound import Scope, http_date
 from relay_project.exchange import Exchange, Line, head_of
-from routes_app.headers import MAX_HEADER_BYTES
+from routes_app.headers import MAX_HEADER_BYTES, headers_size
 from routes_app.problems import Problem, internal_error, invalid
 
 log = logging.getLogger(__name__)
@@ -141,7 +140,7 @@ class GuardedProtocol(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         parser, headers, self._pending_bytes = self._parser, self._headers, 0
         assert parser is not None
-        size = len(self._url) + sum(map(len, chain.from_iterable(headers))) + 4 * len(headers)
+        size = len(self._url) + headers_size(headers) + 4 * len(headers)
         if size > MAX_HEADER_BYTES:
             raise _head_too_large()
         if len(self._pipeline) >= _MOST_PIPELINED:
