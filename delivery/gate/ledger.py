@@ -146,7 +146,7 @@ class Ledger:
             stale_at = granted_at + (offer.grace - uncovered) / 1000
         lead_ms = Note.lead_for(decision.distance_ms)
         was_served = decision.answer.served_at is not None
-        is_repeat = decision.answer.unserved_since is not None
+        is_repeat = offer.is_probe or decision.answer.unserved_since is not None
         tickets = [
             Ticket(
                 lane,

@@ -62,7 +62,7 @@ class Ticket(Struct, eq=False, gc=False):
     batch: int = 1  # how many were granted with it
     rested_after: int = 0  # the serial of the last that left before its lane paused
     was_served: bool = False  # its lane, ever before
-    is_repeat: bool = False  # its lane has had no success since it was last turned away
+    is_repeat: bool = False  # it is a probe, or its lane has had no success since a refusal
     stage: Stage = "booked"
     links: tuple["Ticket", ...] = ()  # for the other quotas in its chain
     probe: Probe | None = None

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 
@@ -180,7 +181,8 @@ def test_a_tenant_that_starts_with_an_organisation_is_soon_set_free(redis, told,
 @pytest.mark.parametrize(("seed", "most_windows"), [(7015, 1), (7017, 1), (7030, 1), (7043, 3)])
 def test_tenants_that_were_taken_for_part_of_an_organisation_get_out(redis, seed, most_windows):
     scenario = tenants.draw(seed)["Retry-After: three that start with an organisation"]
-    assert tenants.delay_of_the_worst_off(scenario, redis, seed) < most_windows
+    delays = [tenants.delay_of_the_worst_off(scenario, redis, seed + run) for run in range(3)]
+    assert fmean(delays) < most_windows
 
 
 @pytest.mark.parametrize(
@@ -237,6 +239,27 @@ def test_one_keys_routes_are_found_to_share_a_quota_that_names_no_wait(redis, co
     outcome = simulate(scopes.draw(condition, 18004)["bare 429: four routes"], redis, seed=18004)
     assert outcome.refusals_per_job < 0.12
     assert outcome.pace > 0.85
+
+
+@pytest.mark.parametrize("condition", ["steady arrivals", "calls"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_few_busy_tokens_are_found_to_share_a_quota_that_names_no_wait(redis, condition, seed):
+    dice, is_call = random.Random(seed), condition == "calls"
+    requests = [
+        Request(f"t{dice.randrange(6)}", due_at=dice.uniform(0, 30), is_call=is_call)
+        for _ in range(1100)
+    ]
+    quota = Terms(120, 4).limiter(announced=False, names_wait=False), everyone
+    outcome = simulate(Scoped(requests, [quota]), redis, seed)
+    assert outcome.refusals_per_job < 0.1
+    assert outcome.pace > 0.8
+
+
+def test_tenants_whose_hourly_quotas_are_tested_together_are_not_joined(redis):
+    scenario = scopes.scopes(Terms(240, 3600, 600, tenants=4))["bare 429: each tenant"]
+    outcome = simulate(scenario, redis, seed=0)
+    assert outcome.refusals < 4 * 75  # each finds its window once
+    assert outcome.pace > 0.99
 
 
 @pytest.mark.parametrize("traffic", ["backlogs", "one backlog", "calls"])

@@ -317,6 +317,35 @@ def test_bare_refusals_join_only_lanes_that_got_little(fields, expected):
     assert pools(learn(seen)) == expected
 
 
+# Each row: what the lanes were served, the most in flight, and whether one is served afterwards.
+@pytest.mark.parametrize(
+    ("runs", "company", "is_served_since", "is_joined"),
+    [
+        ([12, 20, 30], 1, False, True),
+        ([28, 29, 30], 1, False, False),
+        ([12, 30], 1, False, False),
+        ([12, 20, 30], 8, False, False),
+        ([12, 20, 30], 1, True, False),
+    ],
+)
+def test_busy_lanes_are_joined_if_shut_at_one_moment_after_unlike_shares(
+    runs, company, is_served_since, is_joined
+):
+    seen = [
+        replace(refused(lane, 20 * lane, None), sent=run + 1, run=run, company=company)
+        for lane, run in enumerate(runs, 1)
+    ]
+    seen[1:1] = [served(9, 30)] * is_served_since
+    assert bool(learn(replace(s, was_served=True) for s in seen).pools) == is_joined
+
+
+@pytest.mark.parametrize(("then_served", "stands"), [([3], False), ([3, 2], False), ([3, 1], True)])
+def test_a_witness_that_is_served_as_the_quota_reopens_shows_nothing(then_served, stands):
+    seen = [refused(1, 1100, None), *(served(lane, 2000 + 10 / lane) for lane in then_served)]
+    scopes = learn(seen, pooled(1, 2, 3, trial=Trial(3, 1000, 6000)))
+    assert bool(scopes.unexpired(3000).pools) == stands
+
+
 @pytest.mark.parametrize(("has_reopened", "proven"), [(False, set()), (True, {3})])
 def test_a_trial_with_no_wait_named_begins_with_the_next_success(has_reopened, proven):
     seen = [refused(lane, lane, None) for lane in (1, 2, 3)]

@@ -9,11 +9,13 @@ from itertools import combinations, pairwise, product
 from delivery.learning.scopes.pooling import pooled, settled
 from delivery.learning.scopes.scope_map import ScopeMap
 from delivery.learning.scopes.sightings import (
+    SEVERAL,
     Counter,
     Sighting,
     are_of_one_key,
     are_two_counters,
     end_together,
+    got_unlike_shares,
     overdraw_a_bucket,
     passed_through,
     runs_before,
@@ -28,7 +30,6 @@ _WIDEST_STEP = 5  # the readings in between may not have been heard of
 _HANDOVERS = 3  # how often the countdown must pass from one side to another
 _SHORT_RUN = 4  # so few successes may be what others left over
 _LONG_RUN = 8  # successes, beside which a refusal costs little
-_SEVERAL = 3  # lanes
 _ONE_WAVE = 250  # refusals this close together met one wait, however brief
 
 
@@ -37,7 +38,7 @@ def joined(scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting) -> Scop
     if pool and pool.trial and (further := tried(pool, seen, latest)):
         return scopes.with_pool(settled(scopes, further, latest.heard_at))
     if latest.is_refused:
-        group = _refused_together(scopes, seen, latest) or _shut_on_each_route(scopes, seen, latest)
+        group = _refused_together(scopes, seen, latest) or _shut_at_one_moment(scopes, seen, latest)
     elif pool and pool.counter and len(scopes.pools) == 1 and not scopes.divisions:
         return None  # any lane that is yet to join does so by its own readings
     elif latest.counter and latest.is_foreign:
@@ -125,21 +126,24 @@ def _refused_together(
     return group if is_telling else None
 
 
-def _shut_on_each_route(
+def _shut_at_one_moment(
     scopes: ScopeMap, seen: Sequence[Sighting], latest: Sighting
 ) -> list[Sighting] | None:
-    """The bare refusals of one credential, if its routes were busy and then shut at one moment.
+    """The bare refusals of lanes that were being served, if none on the host has been since.
 
-    That is too little to join tenants by, and is no longer trusted once a pool has proved wrong.
+    They must be one key's busy routes, or have had unlike shares. Neither is trusted once a pool
+    has proved wrong.
     """
-    if latest.open_by or latest.run <= _LONG_RUN or scopes.doubts:
+    if latest.open_by or scopes.doubts:
         return None
-    alike = (s for s in seen if s.credential == latest.credential and s.may_be_anothers)
-    group = [s for s in alike if s.was_served and not s.follows_rest and end_together(s, latest)]
-    if not (latest in group and are_of_one_key(group)):
+    alike = [s for s in seen if s.may_be_anothers and s.was_served and end_together(s, latest)]
+    of_its_key = [s for s in alike if s.credential == latest.credential and not s.follows_rest]
+    served_at = max((s.sent_at for s in seen if not s.is_refused), default=-math.inf)
+    if latest.run > _LONG_RUN and are_of_one_key(of_its_key):
+        alike = of_its_key
+    elif not got_unlike_shares(alike):
         return None
-    shut_at = min(refusal.heard_at for refusal in group)
-    return None if any(s.sent_at >= shut_at and not s.is_refused for s in seen) else group
+    return alike if latest in alike and all(served_at < s.heard_at for s in alike) else None
 
 
 def _got_little(seen: Sequence[Sighting], group: list[Sighting]) -> bool:
@@ -151,7 +155,7 @@ def _got_little(seen: Sequence[Sighting], group: list[Sighting]) -> bool:
     had_long_runs = {s.lane for s in seen if s.run > _LONG_RUN}
     others = {s.lane for s in seen if not s.is_refused and s.heard_at > began and s.was_served}
     lanes = {sighting.lane for sighting in group}
-    return len(lanes - had_long_runs) >= max(_SEVERAL, len(others - lanes))
+    return len(lanes - had_long_runs) >= max(SEVERAL, len(others - lanes))
 
 
 def _waited_in_vain(seen: Sequence[Sighting], refusal: Sighting) -> bool:

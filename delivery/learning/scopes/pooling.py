@@ -5,7 +5,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from delivery.learning.scopes.scope_map import MOST_MEMBERS, Pool, ScopeMap
-from delivery.learning.scopes.sightings import ROUNDING, Sighting, are_of_one_key, end_together
+from delivery.learning.scopes.sightings import (
+    ROUNDING,
+    Sighting,
+    are_of_one_key,
+    end_together,
+    got_unlike_shares,
+)
 from delivery.learning.scopes.trials import trial_after
 
 _OPENS_AT, _OPENING_SHARE = 16, 0.8  # members, and their share of the lanes seen lately
@@ -32,7 +38,8 @@ def pooled(
         pool = max(pools, key=lambda pool: len(pool.lanes))
     else:
         trusted_for = max(_TRUSTED_FOR, _TRUSTED_WAITS * (latest.open_by - now))
-        trial = None if counter else trial_after(latest, are_of_one_key(group))
+        is_likely = are_of_one_key(group) or got_unlike_shares(group)
+        trial = None if counter else trial_after(latest, is_likely)
         pool = Pool(scopes.new_id(now), frozenset(), until=now + trusted_for, trial=trial)
         pool = replace(pool, was_served=any(s.was_served or s.run for s in group))
     if counter and latest.counter:

@@ -10,6 +10,9 @@ LOW_SHARE, LOW_COUNT = 0.15, 20
 ROUNDING = 1000  # waits and resets are mostly given in whole seconds
 ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
 _SAME_BLOCK = 1000  # of refusals that name no wait
+SEVERAL = 3  # lanes
+_A_BURST = 8  # requests in flight, as a backlog starts with
+_ALIKE_SHARE = 0.75  # of the most that one lane was served
 _REFILL_MARGIN = 1.2  # a bucket's refill is worked out from rounded readings
 
 
@@ -55,7 +58,7 @@ class Sighting(Struct, omit_defaults=True, gc=False):
     run: int = 0  # those that its lane has surely been served since it last paused
     rested_after: int = 0  # `sent` before that pause
     was_served: bool = False  # its lane, before it was sent
-    is_repeat: bool = False  # its lane had been turned away since then
+    is_repeat: bool = False  # its lane had been turned away since then, or it tested a known limit
     is_one_off: bool = False  # its lane has had no other request, as where tokens are never reused
     is_foreign: bool = False  # its counter has fallen by more than those requests
 
@@ -139,6 +142,18 @@ def are_of_one_key(refusals: Sequence[Sighting]) -> bool:
     routes, lanes = {s.route for s in refusals}, {s.lane for s in refusals}
     credentials = {s.credential for s in refusals}
     return 1 < len(routes) == len(lanes) and len(credentials) == 1 and 0 not in credentials
+
+
+def got_unlike_shares(refusals: Sequence[Sighting]) -> bool:
+    """Whether several lanes were served too unlike amounts to have met like limits of their own.
+
+    Tenants that start together are refused together, but by then each has been served the same.
+    Bursts don't count: their requests overtake each other, and all run out within a moment.
+    """
+    if len(runs := runs_before(refusals).values()) < SEVERAL:
+        return False
+    company = max(refusal.company for refusal in refusals)
+    return company < _A_BURST and min(runs) + company < _ALIKE_SHARE * max(runs)
 
 
 def runs_before(refusals: Iterable[Sighting]) -> dict[int, int]:

@@ -32,6 +32,8 @@ def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None
     # What left earlier may have had company: calls, or another process's burst of the same lane.
     is_testimony = trial.called_at is not None and latest.sent_at >= trial.called_at
     if not latest.is_refused:
+        if trial.is_failing and _has_reopened(trial, seen, latest):  # so it has shown nothing
+            return replace(pool, trial=replace(trial, is_failing=False, ends=now))
         if trial.is_failing or not (is_testimony and latest.lane == trial.witness):
             return None
         return replace(pool, trial=replace(trial, is_failing=True, ends=now + _OTHER_WITNESSES))
@@ -43,6 +45,12 @@ def tried(pool: Pool, seen: Sequence[Sighting], latest: Sighting) -> Pool | None
     if trial.is_called:
         return None
     return replace(pool, trial=replace(trial, called_at=now, ends=now + _SHORTEST))
+
+
+def _has_reopened(trial: Trial, seen: Sequence[Sighting], success: Sighting) -> bool:
+    """Whether a lane that met bare refusals in the trial is served too, just as the witness was."""
+    own = (s for s in seen if s.lane == success.lane != trial.witness and s.sent_at >= trial.begins)
+    return any(s.is_refused and not s.open_by and s.heard_at <= success.sent_at for s in own)
 
 
 def _after_try(trial: Trial, reply: Sighting) -> Trial:
