@@ -80,7 +80,7 @@ class Journal:
 
 class Learned:
     SHORT_WINDOW = _SHORT_WINDOW
-    LONGEST_REFILL = 250  # before a test, in case such a window is really a bucket
+    LONGEST_REFILL = 400  # before a test, in case such a window is really a bucket
     TEST_SLACK = 100  # how late a window's test may go
     CLOCK_MARGIN = 30  # the upstream's clock may be this far behind Redis's
 
@@ -88,7 +88,7 @@ class Learned:
 class Learner:
     BACKLOG = 16  # jobs
     MEMORY = HOUR  # after the last refusal
-    STRETCH_ENDS_AFTER = 2 * SECOND  # of quiet, on a lane with no rule
+    STRETCH_ENDS_AFTER = 10 * SECOND  # of quiet, on a lane with no rule
     LATE = 20  # a request that left later than this is moved in the journal
     ENDING = 6 * SECOND  # a little over a job's first backoff
     REVIEW_POLL, PROBE_POLL = 3, 25

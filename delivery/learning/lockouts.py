@@ -48,6 +48,7 @@ def after_test(test: Finding, rule: WindowRule, evidence: Evidence) -> Pacing | 
         return None
     too_short = span or lockout.too_short
     lockout = memory.lockout = replace(lockout, too_short=too_short, is_due=True, has_recurred=True)
+    lockout.ends_by = evidence.case.now + lockout.lasts + SECOND
     # Where no wait is named, only the block that follows can show a lockout.
     if lockout.is_shown or test.wait:
         return _pacing(lockout, evidence, 0)[0], None
@@ -63,7 +64,7 @@ def after_block(evidence: Evidence) -> Pacing | None:
     shut_for = block.open_by - block.first_refused
     if lockout.is_due:
         lockout.is_due = False
-        is_pursued = block.wait or not _is_settled(lockout)
+        is_pursued = block.wait or (not _is_settled(lockout) and block.shut_until < lockout.ends_by)
         is_alike = is_pursued and abs(block.served - lockout.limit) <= 1
         if not (lockout.is_shown or is_alike):
             return None

@@ -33,6 +33,7 @@ class KnownLockout(Struct, omit_defaults=True):
     is_shown: bool = False  # a span shorter than the lockout has been served
     has_recurred: bool = False  # a test has been refused just as the first burst was
     is_due: bool = False  # that has just happened, so the next block is no news
+    ends_by: float = 0  # the lockout that such a test would have begun
     was_lengthened: bool = False  # one span may have been served by luck, but not two
 
 

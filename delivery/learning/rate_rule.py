@@ -30,7 +30,7 @@ def adopt(fit: RateFit, evidence: Evidence) -> Pacing:
     block_cost = lost_time * low + tuning.REFUSAL_WORTH * refusals
     trusted_for = tuning.TRUSTED_FOR_IF_DEAR if lost_time > tuning.DEAR else tuning.TRUSTED_FOR
     creep = min(
-        tuning.LEAST_CREEP + tuning.CREEP_PER_COST * block_cost / doubt,
+        tuning.CREEP_PER_REFUSAL * refusals + tuning.CREEP_PER_COST * block_cost / doubt,
         trusted_for * borne_out_by,
         tuning.LONGEST_CREEP * low,
     )
@@ -55,11 +55,13 @@ def _may_be_leftovers(rate: float, borne_out_by: float, evidence: Evidence) -> b
     """A few successes for each named wait may be what other clients left, who may soon be gone.
 
     A slow bucket looks the same, and would be refused at every turn by one search after another.
+    So searches follow each other only where waits are brief, and only at first.
     """
     wait, old = _longest_wait(evidence), evidence.case.rule
     was_searching = isinstance(old, RateRule) and old.low == 0
     is_slight = max(borne_out_by, rate * wait) < tuning.LEAST_EVIDENCE
-    return is_slight and (wait <= tuning.SECOND or not was_searching)
+    is_young = evidence.case.now - evidence.memory.first.first_refused < tuning.LEFTOVERS_LAST
+    return is_slight and (not was_searching or (wait <= tuning.SECOND and is_young))
 
 
 def _slowest_possible(evidence: Evidence) -> float:

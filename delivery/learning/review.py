@@ -105,8 +105,9 @@ def _best_fit(evidence: Evidence) -> AnyFit | None:
         window.misfit -= tuning.OPTIMISM * lead
         is_rate_sure = isinstance(rule := evidence.case.rule, RateRule) and rule.is_sure
         window.misfit += tuning.TINY_WINDOW * (window.limit <= 1 + is_rate_sure)
-        if window.misfit < bucket.misfit + tuning.CLOSE_RIVAL and window.limit > 2:
-            _lean_to(window.rate, bucket)
+        if window.misfit < bucket.misfit + tuning.CLOSE_RIVAL:
+            # Less one, since an even flow of 2.4 a second also puts three into a second.
+            _lean_to((window.limit - 1) / window.span, bucket)
     fits: list[AnyFit | None] = [bucket, window, fit_slots(evidence) if bucket else None]
     return best_of(fits)
 

@@ -35,8 +35,10 @@ SOONEST_PROBE = 10  # after the last send, so that a probe overtakes nothing
 PROBE_TOKENS = 2  # under a rate, a probe waits for this many to have come back
 PAST_THE_SECOND = 100  # a probe aims this far past a window's likely end, for jitter
 TRIPS_TO_CONNECT, LONGEST_CONNECT = 2.25, 500  # TCP and TLS, with a little to spare
-PROBE_BACKOFF, PROBES_APART = 1 / 6, 15 * SECOND  # of the time blocked so far, and at most
-LONG_BACKOFF, LONG_APART = 1 / 16, 2 * MINUTE  # the same, where these give longer gaps
+PROBE_BACKOFF = 1 / 6  # of the time blocked so far
+PROBES_APART, BARE_PROBES_APART = 15 * SECOND, 5 * MINUTE  # at most, with a wait named or none
+CLOCK_SPANS = MINUTE, 60 * MINUTE  # windows that often follow the clock
+LONG_BLOCK = 10 * SECOND  # from then on, a probe goes just after each of those ends
 TELLING_SHARE = 0.1  # of a window's limit; with less in it, another client has spent it
 # The lengths that providers give their windows. No probe skips a multiple of 5 s among them.
 USUAL_SECONDS = (*range(1, 11), 12, 15, 20, 30, 45, 60, 90, 120, 300, 600, 900, 1800, 3600)
@@ -88,13 +90,15 @@ MOST_REST = 8  # windows between tests
 TEST_EVERY = 100  # requests at least, which keeps tests to 1% of them
 TEST_PRICE = 30  # a test that lost time is not repeated for this many times as long
 TEST_PATIENCE, TEST_PATIENCE_WITH_WAITS = 2 * SECOND, 10 * SECOND  # for a cheap moment to test
+TEST_SOONER = 1 / 8  # of the span, so that tests meet every part of a window in turn
 EXPECTED_OVERRUN = 950  # a wait that is rounded up ends within this of the window's end
 DOUBTFUL_LIMIT = 32  # so few requests may well have met no limit at all
 MOST_UNDER_WAY = 10  # refusals on their way back, should the limit have fallen
 BURST_SHARE = 1 / 6, 1 / 2  # of the span: the least and the most that a burst is spread over
 BRISK_BURST, BRISK_INTERVAL = 2 * SECOND, 20  # that least is no longer than either of these gives
 LOG_SLICES, LOG_MARGIN = 40, 500  # the first log's size, and how far past a span it reaches
-OUTGROWN_BY, OUTGROWN_LEAST = 2, 20 / SECOND  # where the search starts once a test is served
+OUTGROWN_BY = 2  # times the window's rate: where the search starts once a test is served
+OUTGROWN_LEAST = 20 / SECOND  # and at least, if nothing had borne the window out
 
 # --- Lockouts
 
@@ -135,11 +139,12 @@ SLOWEST = 1 / (15 * MINUTE)  # so that a wrong fit never stops a lane for good
 GROWN_WAIT = 3 * SECOND  # more than rounding explains
 REGAINED_SHARE = 0.5  # the limit may have fallen meanwhile
 LEAST_EVIDENCE, SEARCH_FROM_FIT = 8, 1.2  # after fewer successes, a search starts just over the fit
+LEFTOVERS_LAST = 10 * SECOND  # from the first block; until then one search may follow another
 LEAST_DOUBT = 0.02  # the range is never taken to be narrower
 BURST_KEPT, BURST_SPARED = 0.95, 5  # a burst stays under the depth by this share and count
 DEEP = 25  # a shallower bucket saves too little during a block to be worth a burst
 # The rate creeps through its range, for longer the more a block costs and the less is to gain.
-LEAST_CREEP, CREEP_PER_COST, LONGEST_CREEP = 60, 0.7, 15 * MINUTE
+CREEP_PER_REFUSAL, CREEP_PER_COST, LONGEST_CREEP = 15, 0.7, 15 * MINUTE
 REFUSAL_WORTH, FEWEST_REFUSALS = 2, 4  # a refusal is as bad as sending this many fewer
 TRUSTED_FOR, TRUSTED_FOR_IF_DEAR, DEAR = 2, 5, 500  # times the traffic that bore the fit out
 CREEP_STEPS = 8  # straight pieces of its parabola

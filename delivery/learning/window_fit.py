@@ -88,6 +88,7 @@ def _spans(evidence: Evidence) -> dict[float, float]:
         if span <= longest or span in spans:
             is_odd = not block.wait and span / SECOND not in tuning.ROUND_SECONDS
             spans[span] = tuning.ODDITY * is_odd  # probes cannot tell 9 s from 10
+    spans |= {span: 0 for span in tuning.CLOCK_SPANS if _opened_on_the_dot(evidence, span)}
     if known and not has_flat_penalty(evidence.memory):
         spans[known.span] += tuning.TRUSTED * min(known.trust, tuning.TRUST_COUNTED)
     elif len(evidence.blocks) == 1:
@@ -186,6 +187,14 @@ def _clock_start(evidence: Evidence, block: Block, span: float) -> float | None:
     return start if is_on_time else None
 
 
+def _opened_on_the_dot(evidence: Evidence, span: float) -> bool:
+    """Whether the probe that got in was the one sent just after the clock began a window."""
+    block = evidence.latest
+    was_sent = not block.wait and block.last_refused - block.first_refused > tuning.LONG_BLOCK
+    past = (block.open_by - evidence.case.skew) % span
+    return was_sent and span in tuning.CLOCK_SPANS and past < 2 * tuning.PAST_THE_SECOND
+
+
 def _held_since(sent: Curve, block: Block, start: float) -> Held:
     return Held(
         block.total - sent.at(start + CLOCK_SKEW), block.total - sent.at(start - CLOCK_SKEW)
@@ -195,9 +204,11 @@ def _held_since(sent: Curve, block: Block, start: float) -> Held:
 def _fit_clock(evidence: Evidence, span: float) -> WindowFit | None:
     """A window that starts at each whole multiple of its span."""
     (latest, *older), sent, known = evidence.blocks, evidence.sent, evidence.memory.window
-    if not older or (start := _clock_start(evidence, latest, span)) is None:
+    start = _clock_start(evidence, latest, span)
+    if start is None or not (older or _opened_on_the_dot(evidence, span)):
         return None
-    limit = clamp(known.limit if known else older[0].served, *_held_since(sent, latest, start))
+    expected = known.limit if known else (older or [latest])[0].served
+    limit = clamp(expected, *_held_since(sent, latest, start))
     ends = (start - back * span for back in range(tuning.WINDOWS_CHECKED + 1))
     fullest = max(
         (
@@ -217,6 +228,6 @@ def _fit_clock(evidence: Evidence, span: float) -> WindowFit | None:
         else:
             error = clamp(limit, *_held_since(sent, block, began)) - limit
             total += FADING**age * count_misfit(error, limit)
-    if known and known.on_clock and known.span == span:
+    if _opened_on_the_dot(evidence, span) or (known and known.on_clock and known.span == span):
         total -= tuning.INCUMBENT
     return WindowFit(span, math.floor(limit + 0.5), total, on_clock=True)

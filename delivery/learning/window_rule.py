@@ -32,9 +32,9 @@ def after_test(test: Finding, known: KnownWindow, evidence: Evidence) -> Pacing:
     """A test that is served disproves the window. One refused on time bears it out."""
     case, span = evidence.case, known.span
     if test.kind == "passed":
+        least = 0 if known.trust else tuning.OUTGROWN_LEAST
         known.trust, known.was_outgrown = max(known.trust - 1, 0), True
-        rate = max(tuning.OUTGROWN_BY * known.limit / span, tuning.OUTGROWN_LEAST)
-        return rate_rule.search(rate, case)
+        return rate_rule.search(max(tuning.OUTGROWN_BY * known.limit / span, least), case)
     was_expected = abs(test.overrun) < tuning.EXPECTED_OVERRUN
     known.trust = min(known.trust + 1, tuning.MOST_TRUST) if was_expected else 0
     known.was_outgrown = False
@@ -43,7 +43,7 @@ def after_test(test: Finding, known: KnownWindow, evidence: Evidence) -> Pacing:
     # A young limit may only be what other clients left over, and they may soon be gone.
     age = case.now - evidence.memory.first.began
     rest = max(min(worth, tuning.TRUSTED_FOR * age), known.rest * span)
-    return _rule(known, evidence, case.now + rest - span / 2), None
+    return _rule(known, evidence, case.now + rest - tuning.TEST_SOONER * span), None
 
 
 def _rule(known: KnownWindow, evidence: Evidence, test_after: float) -> WindowRule:

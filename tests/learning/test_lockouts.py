@@ -44,6 +44,14 @@ def test_a_true_window_clears_itself_by_one_test(wait_s, then_named):
     assert (rule.span, rule.test_lead, rule.is_trusted) == (20_000, None, True)
 
 
+@pytest.mark.parametrize(("reopened_s", "is_lockout"), [(41, True), (60, False)])
+def test_a_bare_block_is_no_lockout_if_it_outlasts_one(reopened_s, is_lockout):
+    history = locked_out(47, wait_s=None)
+    history.tell(21, Finding("failed"))
+    rule = history.block(evenly(20.1, 47, 200), reopened_s).rule
+    assert bool(rule.test_lead) == is_lockout
+
+
 def test_a_lockout_that_never_recurs_is_doubted_sooner():
     history = locked_out()
     for time_s in (25, 27, 28):

@@ -81,10 +81,10 @@ def a_window():
 @pytest.mark.parametrize(
     ("wait", "overrun", "is_trusted", "rest_s"),
     [
-        (None, 0, True, 7.5),
-        (4000, 10, True, 7.5),
-        (4000, 900, True, 24.53),
-        (9000, 5000, False, 147.53),
+        (None, 0, True, 9.375),
+        (4000, 10, True, 9.375),
+        (4000, 900, True, 26.405),
+        (9000, 5000, False, 149.405),
     ],
 )
 def test_a_refused_test_is_repeated_later_the_more_it_cost(wait, overrun, is_trusted, rest_s):
@@ -96,7 +96,7 @@ def test_a_refused_test_is_repeated_later_the_more_it_cost(wait, overrun, is_tru
     assert revision.rule.test_after == pytest.approx((100 + rest_s) * 1000)
 
 
-@pytest.mark.parametrize(("age_s", "rest_s"), [(6, 9.5), (20, 37.5), (100, 47.5)])
+@pytest.mark.parametrize(("age_s", "rest_s"), [(6, 11.375), (20, 39.375), (100, 49.375)])
 def test_a_young_window_is_tested_again_within_twice_its_age(age_s, rest_s):
     history = History()
     history.block(evenly(0, 10, 200), 5.01, wait_s=5)
@@ -125,6 +125,13 @@ def test_a_served_test_ends_the_window_and_a_later_finding_does_not_bring_it_bac
     assert (rule.low, rule.rates[0] * 1000) == (0, 20)
 
 
+def test_the_search_past_a_window_that_was_borne_out_starts_at_twice_its_rate():
+    history = History()
+    history.block(evenly(0, 9, 200), 10.01, wait_s=10)
+    history.tell(11, Finding("failed", wait=9000))
+    assert history.tell(60, Finding("passed")).rule.rates[0] * 1000 == pytest.approx(1.8)
+
+
 def test_like_crowds_show_slots_and_one_more_is_tried_after_each_run():
     history = History()
     for count, per_second in ((30, 300), (90, 40), (100, 70), (80, 30)):
@@ -149,10 +156,20 @@ def test_like_crowds_show_slots_and_one_more_is_tried_after_each_run():
 # The stretch began at 0 and was refused at 0.5 s. Each row: the time now, and of the next probe.
 @pytest.mark.parametrize(
     ("now_s", "probe_s"),
-    [(0.51, 0.75), (0.76, 1.1), (1.11, 2.1), (7.11, 9.1), (9.11, 10.1), (52, 60.1), (200, 215.1)],
+    [(0.51, 0.75), (0.76, 1.1), (1.11, 2.1), (7.11, 9.1), (9.11, 10.1), (52, 60.1), (200, 234.1)],
 )
 def test_probes_back_off_but_miss_no_usual_window(now_s, probe_s):
     block = Block(0, 500, now_s * 1000, now_s * 1000, float("inf"), needs_probe_time=True)
+    assert review(History().case(now_s, block=block)).probe_at == pytest.approx(probe_s * 1000)
+
+
+# The same, for a stretch that began at 00:30:25 on the clock.
+@pytest.mark.parametrize(
+    ("now_s", "probe_s"), [(1831, 1832.1), (1857, 1860.1), (1915, 1915.1), (3500, 3600.1)]
+)
+def test_probes_miss_no_end_of_a_minute_or_hour_on_the_clock(now_s, probe_s):
+    now = now_s * 1000
+    block = Block(1_825_000, 1_825_500, now, now, float("inf"), needs_probe_time=True)
     assert review(History().case(now_s, block=block)).probe_at == pytest.approx(probe_s * 1000)
 
 

@@ -9,20 +9,20 @@ end
 
 -- The score that blocks the lane, how much a success takes off, and whether requests go alone.
 local function thresholds(lane, state)
-  local shape, noise = (state.rule or NONE).shape, state.alarm.noise
+  local rule, noise = state.rule or NONE, state.alarm.noise
   -- Only a rule can tell random 503s from a limiter's, so the first block is not put off.
   local may_be_random = state.alarm.is_doubtful
     and state.memory
-    and not (state.rule or NONE).is_sure
+    and not (rule.is_sure or rule.is_trusted)
   noise = noise + (may_be_random and NOISE_OF_503 or 0)
   if since(lane.crowded_at) > 10 * SECOND and state.journal.total < state.before + 20 then
     return ALONE, 1, true
-  elseif shape == 'slots' then
+  elseif rule.shape == 'slots' then
     return 1.5, 0.02
   elseif can_tell_strays(state) then
     return min(2.5 + 25 * noise, ALONE), 0.25 + 3 * noise
   end
-  return min((shape and 3.5 or NO_RULE) + 25 * noise, ALONE), 0.1 + 3 * noise
+  return min((rule.shape and 3.5 or NO_RULE) + 25 * noise, ALONE), 0.1 + 3 * noise
 end
 
 -- A named wait is enough to block a lane that has a rule or has been served for a while.

@@ -64,7 +64,7 @@ end
 local function test_time(plan, rule, state, opens_at)
   local overtakes_none = plan.load.flying == 0 and 20 or min(60 + 3 * state.refusal_took, 500)
   local is_short = rule.span <= SHORT_WINDOW
-  local refills = is_short and min(rule.span / rule.limit / 2, LONGEST_REFILL) or 0
+  local refills = is_short and min(rule.span / (rule.limit + 0.5), LONGEST_REFILL) or 0
   local clear_at, reset = plan.lane.last_sent_at + max(overtakes_none, refills), rule.reset_between
   local rested_at = (state.usage.tested_at or -huge) + rule.span / 2
   local soonest = max(rule.test_after, rested_at, clear_at, now - TEST_SLACK)
