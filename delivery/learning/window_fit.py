@@ -204,11 +204,11 @@ def _held_since(sent: Curve, block: Block, start: float) -> Held:
 def _fit_clock(evidence: Evidence, span: float) -> WindowFit | None:
     """A window that starts at each whole multiple of its span."""
     (latest, *older), sent, known = evidence.blocks, evidence.sent, evidence.memory.window
-    start = _clock_start(evidence, latest, span)
-    if start is None or not (older or _opened_on_the_dot(evidence, span)):
+    is_on_the_dot = _opened_on_the_dot(evidence, span)
+    if not (older or is_on_the_dot) or (start := _clock_start(evidence, latest, span)) is None:
         return None
-    expected = known.limit if known else (older or [latest])[0].served
-    limit = clamp(expected, *_held_since(sent, latest, start))
+    served = older[0].served if older else latest.served
+    limit = clamp(known.limit if known else served, *_held_since(sent, latest, start))
     ends = (start - back * span for back in range(tuning.WINDOWS_CHECKED + 1))
     fullest = max(
         (
@@ -228,6 +228,6 @@ def _fit_clock(evidence: Evidence, span: float) -> WindowFit | None:
         else:
             error = clamp(limit, *_held_since(sent, block, began)) - limit
             total += FADING**age * count_misfit(error, limit)
-    if _opened_on_the_dot(evidence, span) or (known and known.on_clock and known.span == span):
+    if is_on_the_dot or (known and known.on_clock and known.span == span):
         total -= tuning.INCUMBENT
     return WindowFit(span, math.floor(limit + 0.5), total, on_clock=True)

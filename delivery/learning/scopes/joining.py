@@ -134,15 +134,15 @@ def _shut_at_one_moment(
     They must be one key's busy routes, or have had unlike shares. Neither is trusted once a pool
     has proved wrong.
     """
-    if latest.open_by or scopes.doubts:
+    if latest.open_by or scopes.doubts or not (latest.may_be_anothers and latest.was_served):
         return None
     alike = [s for s in seen if s.may_be_anothers and s.was_served and end_together(s, latest)]
     of_its_key = [s for s in alike if s.credential == latest.credential and not s.follows_rest]
-    served_at = max((s.sent_at for s in seen if not s.is_refused), default=-math.inf)
     if latest.run > _LONG_RUN and are_of_one_key(of_its_key):
         alike = of_its_key
     elif not got_unlike_shares(alike):
         return None
+    served_at = max((s.sent_at for s in seen if not s.is_refused), default=-math.inf)
     return alike if latest in alike and all(served_at < s.heard_at for s in alike) else None
 
 

@@ -11,7 +11,7 @@ ROUNDING = 1000  # waits and resets are mostly given in whole seconds
 ON_ITS_WAY = 250  # a request has reached the upstream this long after it left
 _SAME_BLOCK = 1000  # of refusals that name no wait
 SEVERAL = 3  # lanes
-_A_BURST = 8  # requests in flight, as a backlog starts with
+_BACKLOG_IN_FLIGHT = 8  # requests, when it starts
 _ALIKE_SHARE = 0.75  # of the most that one lane was served
 _REFILL_MARGIN = 1.2  # a bucket's refill is worked out from rounded readings
 
@@ -153,7 +153,7 @@ def got_unlike_shares(refusals: Sequence[Sighting]) -> bool:
     if len(runs := runs_before(refusals).values()) < SEVERAL:
         return False
     company = max(refusal.company for refusal in refusals)
-    return company < _A_BURST and min(runs) + company < _ALIKE_SHARE * max(runs)
+    return company < _BACKLOG_IN_FLIGHT and min(runs) + company < _ALIKE_SHARE * max(runs)
 
 
 def runs_before(refusals: Iterable[Sighting]) -> dict[int, int]:
